@@ -1,0 +1,90 @@
+version: "2"
+
+run:
+  timeout: 5m
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - misspell
+    - nolintlint
+    - revive
+    - rowserrcheck
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: error-strings
+        - name: indent-error-flow
+        - name: receiver-naming
+        - name: use-any
+        - name: var-naming
+    # What each part of the layout may import. Tests may import anything.
+    depguard:
+      rules:
+        core:
+          list-mode: strict
+          files:
+            - "**/core/*.go"
+            - "**/core/internal/**"
+            - "!**/core/internal/testserver/**"
+            - "!**/core/internal/faultproxy/**"
+            - "!**/core/internal/faultsuite/**"
+            - "!**/core/internal/systest/**"
+            - "!$test"
+          allow:
+            - $gostd
+            - github.com/dgraph-io/ristretto/v2$
+            - github.com/tierlock/tierlock/core/internal
+            - go.opentelemetry.io/otel$
+            - go.opentelemetry.io/otel/attribute
+            - go.opentelemetry.io/otel/codes
+            - go.opentelemetry.io/otel/metric
+            - go.opentelemetry.io/otel/trace
+        redislease:
+          list-mode: strict
+          files: ["**/core/redislease/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core, github.com/redis/go-redis/v9]
+        etcdlease:
+          list-mode: strict
+          files: ["**/core/etcdlease/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core, go.etcd.io/etcd]
+        zklease:
+          list-mode: strict
+          files: ["**/core/zklease/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core, github.com/go-zookeeper/zk]
+        only-core:
+          list-mode: strict
+          files: ["**/core/sqllease/**", "**/core/backendtest/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core]
+        middleware:
+          list-mode: strict
+          files: ["**/middleware/**", "**/httplock/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/middleware]
+        ginlock:
+          list-mode: strict
+          files: ["**/ginlock/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/middleware, github.com/gin-gonic/gin]
+        echolock:
+          list-mode: strict
+          files: ["**/echolock/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/middleware, github.com/labstack/echo/v4]
+  exclusions:
+    presets:
+      - std-error-handling
+
+formatters:
+  enable:
+    - gofmt
