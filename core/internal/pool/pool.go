@@ -1,0 +1,77 @@
+// Package pool keeps values that are worth having and safe to lose, in Ristretto.
+package pool
+
+import (
+	"sync"
+	"time"
+
+	"github.com/dgraph-io/ristretto/v2"
+)
+
+// Ristretto stores only a hash of each key, so the key goes with the value.
+type item[V any] struct {
+	key   string
+	value V
+}
+
+// A Pool is a bounded cache. Any value may be refused or evicted at any time.
+// A closed Pool is empty.
+type Pool[V any] struct {
+	mu    sync.RWMutex // Ristretto panics if Close overlaps another call
+	cache *ristretto.Cache[string, *item[V]]
+}
+
+// New returns a pool of about the given number of values, whose costs add up to
+// at most maxCost.
+func New[V any](values, maxCost int64) (*Pool[V], error) {
+	const countersPerValue, maxValues = 10, 1 << 20
+	cache, err := ristretto.NewCache(&ristretto.Config[string, *item[V]]{
+		NumCounters:        countersPerValue * min(values, maxValues),
+		MaxCost:            maxCost,
+		BufferItems:        64,
+		IgnoreInternalCost: true,
+	})
+	return &Pool[V]{cache: cache}, err
+}
+
+// Get returns the key's value, if the pool has it.
+func (p *Pool[V]) Get(key string) (value V, ok bool) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	if found, ok := p.cache.Get(key); ok && found.key == key {
+		return found.value, true
+	}
+	return value, false
+}
+
+// Put offers a value for ttl, which must be positive. It does not block, and
+// Get may miss the value until [Pool.Wait] returns.
+func (p *Pool[V]) Put(key string, value V, cost int64, ttl time.Duration) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	p.cache.SetWithTTL(key, &item[V]{key, value}, cost, ttl)
+}
+
+// Wait returns once every value offered so far is kept or refused.
+func (p *Pool[V]) Wait() {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	p.cache.Wait()
+}
+
+// Each calls visit, which must not use the pool, with every key and value.
+func (p *Pool[V]) Each(visit func(string, V)) {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	p.cache.IterValues(func(it *item[V]) (stop bool) {
+		visit(it.key, it.value)
+		return false
+	})
+}
+
+// Close stops the pool's goroutines.
+func (p *Pool[V]) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cache.Close()
+}
