@@ -1,0 +1,106 @@
+// Package redislease keeps tierlock's queues and records in Redis or Valkey:
+// one server, a Sentinel group or a Cluster.
+//
+// A lock excludes other processes, and a record stops a second run, only while
+// Redis keeps what it has acknowledged. That takes maxmemory-policy noeviction,
+// and no restart or failover that loses writes; [WithReplicaAcks] makes such a
+// failover less likely. Fencing tokens keep rising through both, unless the
+// server's clock steps back by more than the outage lasted.
+//
+// Calls that are made at the same time share a round trip, and a call that is
+// alone goes at once. A Locker borrows connections from the client's pool, and
+// opens one more, for wake-ups, while it waits for other processes.
+package redislease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+// Backend is a [core.Backend] with every optional ability. Any number of
+// Lockers may share one.
+type Backend struct {
+	client redis.UniversalClient
+	acks   *replicaAcks // nil unless asked for
+}
+
+type replicaAcks struct {
+	replicas int
+	timeout  time.Duration
+}
+
+// An Option changes how a [Backend] uses Redis. [core.New] reports a bad value.
+type Option func(*Backend)
+
+// WithReplicaAcks makes every grant, renewal and Once record wait until that
+// many replicas have it. If they don't within timeout, the call fails as in an
+// outage: the lock is not acquired, the handler does not start. A release never
+// fails for want of replicas.
+//
+// Keep timeout below the client's ReadTimeout and [core.WithStoreTimeout].
+func WithReplicaAcks(replicas int, timeout time.Duration) Option {
+	return func(b *Backend) { b.acks = &replicaAcks{replicas, timeout} }
+}
+
+// New returns a back end on c, which may have any options and stays the
+// caller's: close it after the Lockers. New does no I/O. [core.New] refuses a
+// [redis.Ring] and a [redis.MultiDBClient], which switch between servers that
+// know nothing of each other's locks.
+func New(c redis.UniversalClient, opts ...Option) *Backend {
+	b := &Backend{client: c}
+	for _, opt := range opts {
+		opt(b)
+	}
+	return b
+}
+
+// These match go-redis's clients, and types that embed them.
+type (
+	clusterClient interface {
+		MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+		ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
+		ReloadState(ctx context.Context)
+	}
+	ringClient   interface{ SetAddrs(map[string]string) }
+	multiClient  interface{ ActiveDatabaseID() int }
+	serverClient interface{ Options() *redis.Options }
+)
+
+// Open implements [core.Backend].
+func (b *Backend) Open(settings core.Settings) (core.Session, error) {
+	if err := b.check(); err != nil {
+		return nil, err
+	}
+	return newSession(b, settings), nil
+}
+
+func (b *Backend) check() error {
+	if v := reflect.ValueOf(b.client); !v.IsValid() || (v.Kind() == reflect.Pointer && v.IsNil()) {
+		return errors.New("redislease: the Redis client is nil")
+	}
+	switch b.client.(type) {
+	case ringClient, multiClient:
+		return fmt.Errorf("redislease: a %T moves keys to another server when it thinks that one is down, "+
+			"which would let two holders in; use one server, Sentinel or Cluster: %w", b.client, errors.ErrUnsupported)
+	}
+	if b.acks == nil {
+		return nil
+	}
+	if b.acks.replicas < 1 || b.acks.timeout < time.Millisecond {
+		return fmt.Errorf("redislease: WithReplicaAcks(%d, %v) needs at least 1 replica and 1ms", b.acks.replicas, b.acks.timeout)
+	}
+	switch b.client.(type) {
+	case clusterClient, serverClient:
+		return nil
+	default:
+		return fmt.Errorf("redislease: WithReplicaAcks cannot tell which server a %T writes to; "+
+			"pass a *redis.Client or *redis.ClusterClient: %w", b.client, errors.ErrUnsupported)
+	}
+}

@@ -1,0 +1,146 @@
+package redislease
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// A batch is kept small enough not to hold up Redis's other clients.
+	maxBatchOps   = 512
+	maxBatchBytes = 1 << 20
+
+	// With two batches under way, Redis works on one while Go makes the next.
+	// One that has taken stallAfter no longer counts as under way, so a dead
+	// connection delays only its own calls.
+	batchesUnderWay = 2
+	stallAfter      = 20 * time.Millisecond
+	// maxFlights bounds the batches to one server that somebody waits for.
+	// The client's pool bounds those that everybody has given up on.
+	maxFlights = 8
+
+	// go-redis dials five times for one command. So a server that has been
+	// unreachable for paceAfter gets one batch in each paceEvery, which keeps
+	// it under ten attempts a second.
+	paceAfter = 500 * time.Millisecond
+	paceEvery = 600 * time.Millisecond
+)
+
+// A flight is a batch that has been taken from the queue.
+type flight struct {
+	lane    *lane
+	calls   []*call
+	started time.Time
+	// deadline is the latest of the callers', or zero if one has none.
+	deadline time.Time
+	// paced says that the server was unreachable when the flight started.
+	paced bool
+	// unreachable is set by the sender, if no answer came.
+	unreachable bool
+
+	// The batcher's mutex guards these.
+	wanted int // calls not abandoned
+	cancel context.CancelFunc
+}
+
+// A lane holds the calls for one server, and decides when they may go.
+type lane struct {
+	// node is a cluster's master. It is nil in the first lane, which takes the
+	// calls that have no known master, and all calls where there is no cluster.
+	node *redis.Client
+	// reported is when the server last reported on its settings.
+	reported atomic.Pointer[time.Time]
+	wake     chan struct{}
+
+	// The batcher's mutex guards the rest.
+	queue     []*call
+	flights   []*flight // oldest first
+	lastStart time.Time
+	downSince time.Time // zero while the server answers
+	paced     bool
+
+	coming  bool // a worker is about to look at the queue
+	parked  int  // workers that wait on wake, and have not been sent for
+	alarm   *time.Timer
+	alarmAt time.Time
+}
+
+// opensLocked returns the earliest time for the next flight, which is zero if it
+// may start at once. It reports false if another must end first.
+func (l *lane) opensLocked() (time.Time, bool) {
+	switch n := len(l.flights); {
+	case n == maxFlights:
+		return time.Time{}, false
+	case l.paced:
+		return l.lastStart.Add(paceEvery), true
+	case n >= batchesUnderWay:
+		return l.flights[n-batchesUnderWay].started.Add(stallAfter), true
+	default:
+		return time.Time{}, true
+	}
+}
+
+// takeLocked starts a flight, if there is room for one and anything to send.
+func (l *lane) takeLocked(cancel context.CancelFunc) *flight {
+	if len(l.queue) == 0 {
+		return nil
+	}
+	now := time.Now()
+	if at, ok := l.opensLocked(); !ok || at.After(now) {
+		return nil
+	}
+	f := &flight{lane: l, started: now, paced: l.paced, cancel: cancel}
+	f.calls = make([]*call, 0, min(len(l.queue), maxBatchOps))
+	taken, size, bounded := 0, 0, true
+	for _, c := range l.queue {
+		if !c.abandoned {
+			if size += c.size(); len(f.calls) == maxBatchOps || (size > maxBatchBytes && len(f.calls) > 0) {
+				break
+			}
+			c.flight = f
+			f.calls = append(f.calls, c)
+			bounded = bounded && !c.caller.deadline.IsZero()
+			if c.caller.deadline.After(f.deadline) {
+				f.deadline = c.caller.deadline
+			}
+		}
+		taken++
+	}
+	l.queue = slices.Delete(l.queue, 0, taken)
+	if len(l.queue) == 0 && cap(l.queue) > 4*maxBatchOps {
+		l.queue = nil // a burst is over
+	}
+	if !bounded {
+		f.deadline = time.Time{}
+	}
+	if f.wanted = len(f.calls); f.wanted == 0 {
+		return nil
+	}
+	l.flights, l.lastStart = append(l.flights, f), now
+	return f
+}
+
+func (l *lane) forgetLocked(f *flight) {
+	if i := slices.Index(l.flights, f); i >= 0 {
+		l.flights = slices.Delete(l.flights, i, i+1)
+	}
+}
+
+// landLocked notes what a finished flight says about the server.
+func (l *lane) landLocked(f *flight) {
+	l.forgetLocked(f)
+	switch {
+	case !f.unreachable:
+		l.downSince, l.paced = time.Time{}, false
+	case f.wanted == 0:
+		// It may only have been cancelled, or be old news of one dead connection.
+	case l.downSince.IsZero():
+		l.downSince = time.Now()
+	default:
+		l.paced = time.Since(l.downSince) >= paceAfter
+	}
+}

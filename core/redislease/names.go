@@ -1,0 +1,80 @@
+package redislease
+
+import (
+	"fmt"
+	"hash/crc32"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+// Everything in this file is a stored format, which two releases must agree on.
+
+const (
+	keyPrefix     = "tierlock:v1:"
+	channelPrefix = keyPrefix + "wake:" // also in the Lua
+	lockKind      = "lock:"
+	onceKind      = "once:"
+
+	// Keys are spread over this many hash tags. In a cluster, keys with one
+	// tag share a script call and an epoch counter.
+	buckets = 256
+)
+
+// names makes the Redis keys of one namespace.
+type names struct {
+	namespace string // escaped, between colons
+}
+
+func newNames(namespace string) names {
+	return names{":" + url.QueryEscape(namespace) + ":"}
+}
+
+func bucketOf(key string) uint8 {
+	sum := ^uint32(0)
+	for i := range len(key) { // crc32.ChecksumIEEE, without a copy of key
+		sum = crc32.IEEETable[byte(sum)^key[i]] ^ sum>>8
+	}
+	return uint8(^sum)
+}
+
+// key names a lock or a record. The tag comes first, so no brace in key counts.
+func (n names) key(bucket uint8, kind, key string) string {
+	const digits = "0123456789abcdef"
+	hi, lo := bucket>>4, bucket&15
+	return keyPrefix + "{" + digits[hi:hi+1] + digits[lo:lo+1] + "}" + n.namespace + kind + key
+}
+
+// bucketCounter names the epoch counter of one bucket in a cluster.
+func (n names) bucketCounter(bucket uint8) string { return n.key(bucket, "epoch", "") }
+
+// counter names the epoch counter of a server that takes any keys in one script.
+func (n names) counter() string { return keyPrefix + "{all}" + n.namespace + "epoch" }
+
+// ticketName is how a lock record refers to a ticket.
+func ticketName(session string, id uint64) string {
+	var buf [40]byte
+	return string(strconv.AppendUint(append(append(buf[:0], session...), ':'), id, 16))
+}
+
+// parseNotice reads a message on a session's channel:
+//
+//	1|ticket's ID|epoch, or 0|trace|Redis key
+func (n names) parseNotice(message string) (core.Notice, error) {
+	parts := strings.SplitN(message, "|", 5)
+	if len(parts) != 5 || parts[0] != "1" {
+		return core.Notice{}, fmt.Errorf("redislease: notice %.80q is not of version 1", message)
+	}
+	id, idErr := strconv.ParseUint(parts[1], 16, 64)
+	epoch, epochErr := strconv.ParseUint(parts[2], 10, 53)
+	trace, stored := parts[3], parts[4]
+	_, key, _ := strings.Cut(stored, "}"+n.namespace+lockKind)
+	if idErr != nil || id == 0 || epochErr != nil ||
+		len(trace) > 64 || strings.Trim(trace, "0123456789abcdefABCDEF") != "" ||
+		key == "" || len(key) > core.MaxKeyLen || stored != n.key(bucketOf(key), lockKind, key) {
+		return core.Notice{}, fmt.Errorf("redislease: notice %.80q is malformed", message)
+	}
+	return core.Notice{Ticket: core.Ticket{Key: key, ID: id}, Epoch: int64(epoch), Trace: trace}, nil
+}
