@@ -1,0 +1,19 @@
+package etcdlease_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/core/backendtest"
+	"github.com/tierlock/tierlock/core/etcdlease"
+)
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	client := connect(t, startEtcd(t).addr)
+	backendtest.Run(t, backendtest.Harness{
+		Backend: func(*testing.T, time.Duration) core.Backend { return etcdlease.New(client) },
+		Lease:   2 * time.Second,
+	})
+}
