@@ -59,12 +59,13 @@ type Session interface {
 	// Renew starts the leases of granted tickets afresh, and never creates a
 	// ticket. It returns an error for each request: nil, [ErrLost] if the
 	// ticket is gone or holds another epoch, or why that isn't known.
-	// There may be thousands of requests.
+	// There may be thousands of requests, each for a different key.
 	Renew(context.Context, []RenewRequest) []error
 
 	// Release removes a ticket, granted or waiting, and lets the next ones in.
-	// It returns [ErrLost] if it is sure that the ticket was gone already.
-	// The Locker never uses a ticket again after asking for its release.
+	// It returns [ErrLost] if it is sure that the ticket was gone already; the
+	// Locker disregards that when it is repeating the call. The Locker never
+	// uses a ticket again after asking for its release.
 	Release(context.Context, ReleaseRequest) error
 
 	// Close stops the session's goroutines. It frees no ticket early, because
@@ -91,10 +92,12 @@ type YieldSession interface {
 // calls, without delaying one. [Locker.ReadOptimistic] needs it.
 type StampSession interface {
 	Session
-	// Stamp starts watching key. It returns 0 if key is held exclusively.
+	// Stamp starts watching key. It returns 0 if key is held exclusively, and
+	// may if an exclusive ticket waits.
 	Stamp(ctx context.Context, key string) (int64, error)
 	// Validate ends the watch, and reports true only if no exclusive ticket
-	// can have been granted since Stamp returned stamp.
+	// can have been granted since Stamp returned stamp. It may report false
+	// when it cannot tell, as for a very old stamp.
 	Validate(ctx context.Context, key string, stamp int64) (bool, error)
 }
 
@@ -103,7 +106,7 @@ type StampSession interface {
 type RecordSession interface {
 	Session
 	// Swap carries out each request atomically, and returns a result for each.
-	// There may be thousands of requests.
+	// There may be thousands of requests, each for a different key.
 	Swap(context.Context, []SwapRequest) []SwapResult
 }
 

@@ -1,0 +1,205 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/metric/noop"
+)
+
+// maxNames bounds the series that a careless use of Named can make.
+const maxNames = 1000
+
+// Waits and holds run from microseconds, for a hand-off, to many seconds.
+var durationBuckets = []float64{
+	0.00001, 0.000025, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005,
+	0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30,
+}
+
+type metrics struct {
+	enabled   bool
+	unset     metric.MeterProvider // the global stand-in, if New found no other
+	namespace attribute.KeyValue
+	gauges    metric.Registration
+
+	wait, hold                                              metric.Float64Histogram
+	handoffs, calls, losses, refusals, outcomes, poolLookup metric.Int64Counter
+
+	answeredCall [len(operationNames)][]metric.AddOption
+
+	mu    sync.RWMutex
+	names map[string]*nameSeries
+}
+
+// nameSeries has the attributes of one name's busiest series, ready made.
+type nameSeries struct {
+	name               attribute.KeyValue
+	add                []metric.AddOption
+	hold, local, lease []metric.RecordOption
+}
+
+func (m *metrics) on() bool {
+	return m.enabled && (m.unset == nil || m.unset != otel.GetMeterProvider())
+}
+
+func (m *metrics) init(l *Locker) error {
+	provider := l.meters
+	if provider == nil {
+		provider = otel.GetMeterProvider()
+	}
+	if _, off := provider.(noop.MeterProvider); off {
+		return nil
+	}
+	if standIn(reflect.TypeOf(provider)) {
+		m.unset = provider
+	}
+	m.namespace, m.names = attrNamespace.String(label(l.namespace)), make(map[string]*nameSeries)
+	for op, name := range operationNames {
+		m.answeredCall[op] = []metric.AddOption{m.with(attrOperation.String(name))}
+	}
+	if err := m.register(l, provider.Meter(scope)); err != nil {
+		return fmt.Errorf("tierlock: making metrics: %w", err)
+	}
+	m.enabled = true
+	return nil
+}
+
+func (m *metrics) register(l *Locker, meter metric.Meter) (failed error) {
+	histogram := func(name, about string) metric.Float64Histogram {
+		h, err := meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(about), metric.WithExplicitBucketBoundaries(durationBuckets...))
+		failed = errors.Join(failed, err)
+		return h
+	}
+	counter := func(name, unit, about string) metric.Int64Counter {
+		c, err := meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(about))
+		failed = errors.Join(failed, err)
+		return c
+	}
+	level := func(name, unit, about string) metric.Int64ObservableUpDownCounter {
+		c, err := meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(about))
+		failed = errors.Join(failed, err)
+		return c
+	}
+	m.wait = histogram("tierlock.wait.duration", "Time spent waiting for a key, by tier.")
+	m.hold = histogram("tierlock.hold.duration", "Time for which a key was held.")
+	m.handoffs = counter("tierlock.handoffs", "{handoff}", "Grants that needed no call to the back end.")
+	m.calls = counter("tierlock.backend.calls", "{call}", "Calls to the back end. Those that failed have an error.type.")
+	m.losses = counter("tierlock.leases.lost", "{lease}", "Holders who were told that their lease was lost.")
+	m.refusals = counter("tierlock.refusals", "{call}", "Calls that were turned away, by error.type.")
+	m.outcomes = counter("tierlock.once.outcomes", "{call}", "Calls of Once, by outcome.")
+	m.poolLookup = counter("tierlock.pool.lookups", "{lookup}", "Look-ups of a contended key in the pool.")
+	waiters := level("tierlock.waiters", "{caller}", "Callers who are waiting now.")
+	held := level("tierlock.held", "{lock}", "Locks that are held now.")
+	if failed != nil {
+		return failed
+	}
+	m.gauges, failed = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		holders := 0
+		l.table.each(func(e *entry, _ time.Duration) { holders += e.root.holders.len })
+		o.ObserveInt64(held, int64(holders), m.with())
+		o.ObserveInt64(waiters, l.waiters.Load(), m.with())
+		return nil
+	}, waiters, held)
+	return failed
+}
+
+func (m *metrics) stop() error {
+	if m.gauges == nil {
+		return nil
+	}
+	return m.gauges.Unregister()
+}
+
+func (m *metrics) with(attrs ...attribute.KeyValue) metric.MeasurementOption {
+	return metric.WithAttributeSet(attribute.NewSet(append(attrs, m.namespace)...))
+}
+
+func (m *metrics) series(name string) *nameSeries {
+	m.mu.RLock()
+	s, full := m.names[name], len(m.names) >= maxNames
+	m.mu.RUnlock()
+	if s != nil {
+		return s
+	}
+	if other := "_OTHER"; full && name != other {
+		return m.series(other)
+	}
+	attr := attrName.String(label(name))
+	s = &nameSeries{
+		name:  attr,
+		add:   []metric.AddOption{m.with(attr)},
+		hold:  []metric.RecordOption{m.with(attr)},
+		local: []metric.RecordOption{m.with(attr, attrTier.String("local"))},
+		lease: []metric.RecordOption{m.with(attr, attrTier.String("lease"))},
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.names[name] = s
+	return s
+}
+
+func (m *metrics) waited(h *hold, err error) {
+	ctx, s := h.guard.spanContext(), m.series(h.guard.name)
+	if err != nil {
+		m.refused(ctx, s, err)
+		if !h.parked && !h.leased {
+			return // it never waited
+		}
+	}
+	local, lease := h.waits()
+	m.wait.Record(ctx, local.Seconds(), s.local...)
+	if h.leased {
+		m.wait.Record(ctx, lease.Seconds(), s.lease...)
+	} else if err == nil && h.outer == nil && !h.degraded {
+		m.handoffs.Add(ctx, 1, s.add...)
+	}
+}
+
+func (m *metrics) refused(ctx context.Context, s *nameSeries, err error) {
+	m.refusals.Add(ctx, 1, m.with(s.name, attrErrorType.String(errorType(err))))
+}
+
+func (m *metrics) unlocked(g *Guard) {
+	ctx := context.Background()
+	if span := g.holdSpan(); span != nil {
+		ctx = span.ctx
+	}
+	m.hold.Record(ctx, g.heldFor.Seconds(), m.series(g.name).hold...)
+}
+
+func (m *metrics) onceEnded(ctx context.Context, name string, o outcome, err error) {
+	s := m.series(name)
+	m.outcomes.Add(ctx, 1, m.with(s.name, attrOutcome.String(string(o))))
+	if o == outcomeRefused {
+		m.refused(ctx, s, err)
+	}
+}
+
+func (m *metrics) called(op operation, err error) {
+	switch {
+	case !m.on():
+	case err == nil:
+		m.calls.Add(context.Background(), 1, m.answeredCall[op]...)
+	default:
+		m.calls.Add(context.Background(), 1, m.with(attrOperation.String(operationNames[op]), attrErrorType.String(errorType(err))))
+	}
+}
+
+func (m *metrics) lostLease(name string, why loss) {
+	if m.on() {
+		m.losses.Add(context.Background(), 1, m.with(m.series(name).name, attrReason.String(string(why))))
+	}
+}
+
+func (m *metrics) lookedUp(hit bool) {
+	if m.on() {
+		m.poolLookup.Add(context.Background(), 1, m.with(attrHit.Bool(hit)))
+	}
+}

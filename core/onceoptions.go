@@ -1,0 +1,113 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+const (
+	defaultRetention = 24 * time.Hour
+	maxRetention     = 10 * 365 * 24 * time.Hour
+)
+
+// A OnceOption changes one call of [Locker.Once]. The zero value does nothing, and
+// a later option overrides an earlier one.
+type OnceOption struct {
+	kind onceOptionKind
+	d    time.Duration
+	name string
+}
+
+type onceOptionKind uint8
+
+const (
+	optionRetain onceOptionKind = iota + 1
+	optionAwait
+	optionRerun
+	optionOnceName
+)
+
+// Retain keeps the outcome for d after the attempt ends: 24 h by default, and from
+// 1 ms to 10 years. After that the key is new again.
+func Retain(d time.Duration) OnceOption { return OnceOption{kind: optionRetain, d: d} }
+
+// AwaitResult waits up to d for a running attempt to end, in place of returning
+// [ErrBusy] at once. A wait that runs out matches both that and [ErrTimeout].
+func AwaitResult(d time.Duration) OnceOption { return OnceOption{kind: optionAwait, d: d} }
+
+// Rerun runs fn again in place of returning [ErrOutcomeUnknown]. The earlier
+// attempt may have done its work, or may still be doing it in a process that is
+// cut off, so fn should look first when [IsRerun] says so.
+func Rerun() OnceOption { return OnceOption{kind: optionRerun} }
+
+// OnceNamed is [Named] for [Locker.Once].
+func OnceNamed(name string) OnceOption { return OnceOption{kind: optionOnceName, name: name} }
+
+type onceConfig struct {
+	retain, await time.Duration
+	rerun         bool
+	name          string
+}
+
+// CheckOnce is [Locker.Check] for [Locker.Once].
+func (l *Locker) CheckOnce(opts ...OnceOption) error {
+	_, err := l.onceConfig(opts)
+	return err
+}
+
+func (l *Locker) onceConfig(opts []OnceOption) (onceConfig, error) {
+	c := onceConfig{retain: defaultRetention}
+	if l.records.recorder == nil {
+		return c, fmt.Errorf("tierlock: this back end keeps no Once records; name one that does with core.WithRecords: %w", errors.ErrUnsupported)
+	}
+	for _, opt := range opts {
+		switch opt.kind {
+		case optionRetain:
+			if c.retain = opt.d; opt.d < time.Millisecond || opt.d > maxRetention {
+				return c, fmt.Errorf("tierlock: Retain(%v): the time must be from 1ms to 10 years", opt.d)
+			}
+		case optionAwait:
+			if c.await = opt.d; opt.d < 0 {
+				return c, fmt.Errorf("tierlock: AwaitResult(%v): the time must be at least 0", opt.d)
+			}
+		case optionRerun:
+			c.rerun = true
+		case optionOnceName:
+			c.name = opt.name
+		}
+	}
+	return c, nil
+}
+
+// Retryable marks an error from [Locker.Once]'s fn as meaning that nothing
+// happened, so that the next call with the key runs afresh. The result matches err
+// and has its text. Retryable(nil) is nil.
+func Retryable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &retryable{err}
+}
+
+type retryable struct{ error }
+
+func (r *retryable) Unwrap() error { return r.error }
+
+func isRetryable(err error) bool {
+	_, ok := errors.AsType[*retryable](err)
+	return ok
+}
+
+type rerunKey struct{}
+
+// IsRerun reports whether ctx belongs to an attempt that [Rerun] started after one
+// whose outcome is unknown.
+func IsRerun(ctx context.Context) bool {
+	rerun, ok := ctx.Value(rerunKey{}).(bool)
+	if hidden, has := ctx.Value(ContextKey).(context.Context); !ok && has {
+		rerun, _ = hidden.Value(rerunKey{}).(bool)
+	}
+	return rerun
+}

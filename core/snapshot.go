@@ -1,0 +1,205 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+)
+
+const (
+	snapshotKeys    = 100
+	snapshotHolders = 8
+)
+
+// A Snapshot is what one Locker was doing at about one moment. Its size is
+// bounded, and its keys are shown as [WithTelemetryKeys] says.
+type Snapshot struct {
+	Namespace string    `json:"namespace"`
+	Taken     time.Time `json:"taken"`
+	Held      int       `json:"held"`    // holders, of all keys
+	Waiters   int       `json:"waiters"` // for all keys
+	// Keys are the hottest 100: by waiters, then held ones, then by contention.
+	Keys []KeyState `json:"keys"`
+	// Waits are the latest 256, oldest first. Under load they are a sample that
+	// keeps the longest, 8 for each quarter of a second.
+	Waits   []RecentWait `json:"waits"`
+	Backend Health       `json:"backend"`
+}
+
+// A KeyState describes a key that is in use, or was contended not long ago.
+type KeyState struct {
+	Key     string   `json:"key"`
+	Held    int      `json:"held"`
+	Waiters int      `json:"waiters"`
+	Holders []Holder `json:"holders"` // the oldest 8
+	Remote  bool     `json:"remote"`  // the process waits in the store's queue
+	// Grants, Contended and MeanHold go back as far as the pool remembers the key,
+	// and leave out spells in which nobody had to wait.
+	Grants    int64         `json:"grants"`
+	Contended int64         `json:"contended"` // callers who found the key taken
+	MeanHold  time.Duration `json:"mean_hold_ns"`
+}
+
+// A Holder describes a guard that holds a key.
+type Holder struct {
+	Name     string        `json:"name"`     // see [Named]
+	TraceID  string        `json:"trace_id"` // empty if it has no trace
+	Age      time.Duration `json:"age_ns"`
+	Token    int64         `json:"token,string"` // as text, since a double would round it
+	Shared   bool          `json:"shared"`
+	Degraded bool          `json:"degraded"`
+	Lost     bool          `json:"lost"`
+}
+
+// A RecentWait describes a caller who had to wait.
+type RecentWait struct {
+	Key     string        `json:"key"`
+	Name    string        `json:"name"`
+	TraceID string        `json:"trace_id"`
+	Ended   time.Time     `json:"ended"`
+	Local   time.Duration `json:"local_ns"` // in this process's queue
+	Lease   time.Duration `json:"lease_ns"` // in the store's
+	Error   string        `json:"error"`    // its error.type, or empty if it got the key
+}
+
+// Health describes the back end, together with that of [WithRecords].
+type Health struct {
+	Available bool      `json:"available"`
+	Since     time.Time `json:"since"` // when Available last changed
+	LastError string    `json:"last_error"`
+	Calls     int64     `json:"calls"`
+	Failures  int64     `json:"failures"`
+}
+
+// Snapshot describes the Locker for an operator. It does no I/O, and holds up only
+// a small part of the keys at a time, for as long as it takes to look at them.
+func (l *Locker) Snapshot() Snapshot {
+	s := Snapshot{
+		Namespace: label(l.namespace), Taken: time.Now(), Waiters: int(l.waiters.Load()),
+		Keys: []KeyState{}, Waits: l.recent.list(l), Backend: l.locks.health(),
+	}
+	if l.records != l.locks {
+		s.Backend = s.Backend.and(l.records.health())
+	}
+
+	// Keys are ranked by what is cheap to read, and only the winners looked at closely.
+	var hottest ranking
+	l.table.each(func(e *entry, _ time.Duration) {
+		s.Held += e.root.holders.len
+		if e.root.holders.len+e.root.queue.len > 0 {
+			hottest.offer(e.stateLocked())
+		}
+	})
+	inUse := make(map[string]bool)
+	for _, k := range hottest.top() {
+		inUse[k.Key] = true
+	}
+	l.pool.Each(func(key string, u usage) {
+		if !inUse[key] {
+			hottest.offer(KeyState{Key: key, Grants: u.grants, Contended: u.contended, MeanHold: u.meanHold})
+		}
+	})
+	for _, k := range hottest.top() {
+		if inUse[k.Key] {
+			l.table.with(k.Key, func(e *entry, now time.Duration) {
+				k = e.stateLocked()
+				k.Holders = e.holdersLocked(now)
+			})
+		}
+		if k.Key = l.keyDisplay.show(k.Key); k.Holders == nil {
+			k.Holders = []Holder{}
+		}
+		s.Keys = append(s.Keys, k)
+	}
+	return s
+}
+
+func (e *entry) stateLocked() KeyState {
+	return KeyState{
+		Key: e.key, Held: e.root.holders.len, Waiters: e.parked, Remote: e.asked.queued,
+		Grants: e.usage.grants, Contended: e.usage.contended, MeanHold: e.usage.meanHold,
+	}
+}
+
+func (e *entry) holdersLocked(now time.Duration) (holders []Holder) {
+	for h := range e.root.holders.all() {
+		if len(holders) == snapshotHolders {
+			break
+		}
+		g := h.guard
+		holders = append(holders, Holder{
+			Name: label(g.name), TraceID: showTraceID(g.currentTraceID()), Age: now - h.decided,
+			Token: h.token, Shared: g.shared, Degraded: h.degraded, Lost: g.is(lost),
+		})
+	}
+	return holders
+}
+
+func (g *Guard) currentTraceID() trace.TraceID {
+	switch {
+	case g.spans == nil:
+		return g.traceID
+	case g.holdSpan() != nil:
+		return g.holdContext().TraceID()
+	}
+	return trace.SpanContextFromContext(g.spans.parent).TraceID()
+}
+
+func showTraceID(id trace.TraceID) string {
+	if !id.IsValid() {
+		return ""
+	}
+	return id.String()
+}
+
+// A ranking finds the hottest keys among any number, in bounded space.
+type ranking struct {
+	keys []KeyState
+	cut  bool // keys[snapshotKeys-1] is the coolest that can still get in
+}
+
+func hotter(a, b KeyState) int {
+	return cmp.Or(cmp.Compare(b.Waiters, a.Waiters), cmp.Compare(min(b.Held, 1), min(a.Held, 1)),
+		cmp.Compare(b.Contended, a.Contended), cmp.Compare(a.Key, b.Key))
+}
+
+func (r *ranking) offer(k KeyState) {
+	if r.cut && hotter(k, r.keys[snapshotKeys-1]) > 0 {
+		return
+	}
+	if r.keys = append(r.keys, k); len(r.keys) == 2*snapshotKeys {
+		r.top()
+	}
+}
+
+func (r *ranking) top() []KeyState {
+	slices.SortFunc(r.keys, hotter)
+	if len(r.keys) >= snapshotKeys {
+		r.keys, r.cut = r.keys[:snapshotKeys], true
+	}
+	return r.keys
+}
+
+func (s *store) health() Health {
+	s.breaker.mu.Lock()
+	defer s.breaker.mu.Unlock()
+	h := Health{Available: s.outage() == nil, Since: s.breaker.since, Failures: s.failures.Load()}
+	h.Calls = h.Failures + s.answers.Load()
+	if s.breaker.lastError != nil {
+		h.LastError = label(s.breaker.lastError.Error())
+	}
+	return h
+}
+
+// and merges the health of two stores. One that is down speaks for both.
+func (h Health) and(other Health) Health {
+	if h.Available && (!other.Available || other.Since.After(h.Since)) {
+		h, other = other, h
+	}
+	h.LastError = cmp.Or(h.LastError, other.LastError)
+	h.Calls += other.Calls
+	h.Failures += other.Failures
+	return h
+}

@@ -1,0 +1,204 @@
+package core
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+)
+
+// retryPause separates the two tries of an operation.
+const retryPause = 10 * time.Millisecond
+
+var (
+	// errInterrupted ends a store call whose caller has gone. No user sees it.
+	errInterrupted = errors.New("tierlock: store call interrupted")
+
+	errSilent = fmt.Errorf("%w: it has not answered", ErrUnavailable)
+)
+
+// An operation names a kind of store call in metrics.
+type operation uint8
+
+const (
+	opAcquire operation = iota
+	opRenew
+	opRelease
+	opYield
+	opStamp
+	opValidate
+	opSwap
+	opProbe
+)
+
+var operationNames = [...]string{"acquire", "renew", "release", "yield", "stamp", "validate", "swap", "probe"}
+
+// A store is a Locker's session with a back end, with the policy that all back
+// ends share: time limits, a second try, the breaker and put-off releases.
+type store struct {
+	locker  *Locker
+	id      string
+	session Session
+	instant bool // its calls neither block nor fail
+
+	// Each is nil if the session lacks the ability.
+	sharer   SharedSession
+	yielder  YieldSession
+	stamper  StampSession
+	recorder RecordSession
+
+	answers, failures atomic.Int64
+	breaker           breaker
+	chores            chores
+}
+
+func (l *Locker) openStore(b Backend) (*store, error) {
+	var id [8]byte
+	rand.Read(id[:])
+	s := &store{locker: l, id: hex.EncodeToString(id[:])}
+	s.breaker.since = l.started
+	notify := l.notify
+	if l.locks != nil {
+		notify = func(Notice) {} // the record store has no tickets but probes
+	}
+	var err error
+	if s.session, err = b.Open(Settings{Namespace: l.namespace, ID: s.id, Lease: l.lease, Notify: notify, Logger: l.logger}); err != nil {
+		return nil, err
+	}
+	_, s.instant = s.session.(*memorySession)
+	s.sharer, _ = s.session.(SharedSession)
+	s.yielder, _ = s.session.(YieldSession)
+	s.stamper, _ = s.session.(StampSession)
+	s.recorder, _ = s.session.(RecordSession)
+	return s, nil
+}
+
+// callContext ends with the caller's context or at shutdown. It has none of the
+// caller's values, since a back end may use it after the caller has returned.
+func (l *Locker) callContext(caller context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(l.ctx)
+	if caller.Done() == nil {
+		return ctx, cancel
+	}
+	stop := context.AfterFunc(caller, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// exchange makes a call about a key's tickets. It also returns a time before the
+// try that was answered was sent.
+func (s *store) exchange(ctx context.Context, c *call) (res YieldResult, sent time.Duration, err error) {
+	op := opYield
+	if !c.releases() {
+		op = opAcquire
+	} else if !c.acquires() {
+		op = opRelease
+	}
+	sent, tries := c.planned, 0
+	err = s.do(ctx, op, func(ctx context.Context) (err error) {
+		if tries++; tries > 1 {
+			sent = s.locker.now()
+		}
+		res, err = s.send(ctx, op, c)
+		return err
+	})
+	// A second try finds the ticket gone if the first was carried out.
+	res.Lost = res.Lost && err == nil && tries == 1
+	return res, sent, err
+}
+
+func (s *store) send(ctx context.Context, op operation, c *call) (res YieldResult, err error) {
+	switch {
+	case op == opYield:
+		return s.yielder.Yield(ctx, c.YieldRequest)
+	case op == opRelease:
+		if err = s.session.Release(ctx, c.Release); err != nil && errors.Is(err, ErrLost) {
+			return YieldResult{Lost: true}, nil
+		}
+	case c.Shared:
+		res.Acquire, err = s.sharer.AcquireShared(ctx, c.Acquire)
+	default:
+		res.Acquire, err = s.session.Acquire(ctx, c.Acquire)
+	}
+	return res, err
+}
+
+// do carries out one operation, in up to two tries: a connection can die or stall
+// while the store is well. The error is errInterrupted if ctx ended, ErrClosed
+// after shutdown, or else matches ErrUnavailable or errors.ErrUnsupported.
+func (s *store) do(ctx context.Context, op operation, call func(context.Context) error) error {
+	if s.instant {
+		return s.count(op, call(ctx))
+	}
+	l := s.locker
+	answers := s.answers.Load()
+	err := s.try(ctx, op, s.firstTry(), call)
+	if !answered(err) && sleep(ctx, retryPause) {
+		err = s.try(ctx, op, l.storeTimeout-s.firstTry(), call)
+	}
+	switch {
+	case answered(err):
+		return err
+	case l.ctx.Err() != nil:
+		return ErrClosed
+	case ctx.Err() != nil:
+		return errInterrupted
+	}
+	failure := unavailable(err)
+	if s.answers.Load() == answers {
+		s.trip(failure)
+	}
+	return failure
+}
+
+func (s *store) firstTry() time.Duration { return s.locker.storeTimeout * 2 / 5 }
+
+// try makes one call, with a time limit.
+func (s *store) try(ctx context.Context, op operation, limit time.Duration, call func(context.Context) error) error {
+	if ctx.Err() != nil {
+		return errInterrupted
+	}
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := call(limited)
+	switch {
+	case answered(err):
+	case ctx.Err() != nil:
+		s.locker.metrics.called(op, context.Canceled)
+		return errInterrupted
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		// Wrapping this would pass for the end of the caller's own context.
+		err = fmt.Errorf("no answer within %v: %s", limit, err.Error())
+	}
+	return s.count(op, err)
+}
+
+// count notes the outcome of a call, and returns it.
+func (s *store) count(op operation, err error) error {
+	if answered(err) {
+		s.answers.Add(1)
+		s.locker.metrics.called(op, err)
+	} else {
+		s.failures.Add(1)
+		s.breaker.remember(err)
+		s.locker.metrics.called(op, ErrUnavailable)
+	}
+	return err
+}
+
+// answered reports whether a session's error, or nil, is the store's last word.
+func answered(err error) bool { return err == nil || errors.Is(err, errors.ErrUnsupported) }
+
+func unavailable(cause error) *refusal {
+	return &refusal{fmt.Errorf("%w: %w", ErrUnavailable, cause), probeEvery}
+}
+
+// tooSlow is the error when grants keep arriving with too little lease left.
+func (l *Locker) tooSlow() error {
+	return unavailable(fmt.Errorf("it answers too slowly for a lease of %v", l.lease))
+}
