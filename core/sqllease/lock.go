@@ -1,0 +1,247 @@
+package sqllease
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+// The numbers in these statements are the offsets and widths of queue.go.
+const (
+	thisRow  = `namespace = $namespace AND name = $name`
+	deadline = `LPAD(CONCAT($now + $life), 16, '0')`
+
+	lockColumns = `format, queue, epoch, trace, moved_at, $now`
+	readLock    = `SELECT ` + lockColumns + ` FROM $locks WHERE ` + thisRow
+
+	// Parts of a dialect's enqueue. A shared ticket leaves the row's epoch as it
+	// is: $exclusive is 1 or 0.
+	insertLock = `INSERT INTO $locks (namespace, name, format, queue, epoch, trace, moved_at, expires_at)
+		VALUES ($namespace, $name, ` + format + `,
+			CONCAT($ticket, $mark, LPAD(CONCAT($now), 16, '0'), ' ', ` + deadline + `, ';'),
+			$now * $exclusive, $trace, $now, $now + $life)`
+	admits = `($locks.format = ` + format + `
+		AND POSITION($ticket IN $locks.queue) = 0 AND POSITION($blocker IN $locks.queue) = 0)`
+	nextEntry = `$ticket, $mark, LPAD(CONCAT(GREATEST($locks.epoch + 1, $now)), 16, '0'), ' ', ` + deadline + `, ';'`
+	nextEpoch = `GREATEST($locks.epoch + $exclusive, $now * $exclusive)`
+
+	// Parts of releasing the ticket $old.
+	oldAt      = `POSITION($old IN queue)`
+	withoutOld = `REPLACE(queue, SUBSTRING(queue FROM ` + oldAt + ` FOR 70), '')`
+	noteMove   = `trace = CASE WHEN ` + oldAt + ` = 1 AND $oldTrace <> '' THEN $oldTrace ELSE trace END,
+		moved_at = CASE WHEN ` + oldAt + ` = 1 THEN $now ELSE moved_at END`
+	oldIsLive = thisRow + ` AND format = ` + format + ` AND ` + oldAt + ` > 0
+		AND SUBSTRING(queue FROM ` + oldAt + ` + 53 FOR 16) > LPAD(CONCAT($now), 16, '0')`
+
+	release = `UPDATE $locks SET ` + noteMove + `, queue = ` + withoutOld + ` WHERE ` + oldIsLive
+
+	requeue = `UPDATE $locks SET ` + noteMove + `,
+			queue = CONCAT(` + withoutOld + `, ` + nextEntry + `),
+			epoch = ` + nextEpoch + `,
+			expires_at = GREATEST(expires_at, $now + $life)
+		WHERE ` + oldIsLive + ` AND POSITION($ticket IN queue) = 0`
+
+	evict = `UPDATE $locks SET queue = REPLACE(queue, $expired, '') WHERE ` + thisRow + ` AND format = ` + format
+)
+
+// An ask is an AcquireRequest and its mode.
+type ask struct {
+	core.AcquireRequest
+	shared bool
+}
+
+func (s *session) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
+	return s.acquire(ctx, ask{req, false})
+}
+
+func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
+	return s.acquire(ctx, ask{req, true})
+}
+
+func (s *session) acquire(ctx context.Context, a ask) (core.AcquireResult, error) {
+	var q *queue
+	var err error
+	if _, waiting := s.waiting.LoadAndDelete(a.Ticket.ID); waiting {
+		q, err = s.read(ctx, a.Ticket.Key)
+	} else {
+		q, err = s.enqueue(ctx, a)
+	}
+	if err != nil {
+		return core.AcquireResult{}, err
+	}
+	return s.settle(ctx, a, q)
+}
+
+// settle answers an ask from q, after making any writes that the answer needs.
+// Usually there are none.
+func (s *session) settle(ctx context.Context, a ask, q *queue) (core.AcquireResult, error) {
+	for {
+		var err error
+		if q, err = s.prune(ctx, a.Ticket.Key, q); err != nil {
+			return core.AcquireResult{}, err
+		}
+		i := q.find(s.ticket(a.Ticket))
+		if i < 0 {
+			if !a.Queue && q.turnsBefore(len(q.entries), a.shared) > 0 {
+				return core.AcquireResult{Trace: q.trace}, nil
+			}
+			if q, err = s.enqueue(ctx, a); err != nil {
+				return core.AcquireResult{}, err
+			}
+			continue
+		}
+
+		result := q.standing(i, a.Trace)
+		if !result.Granted && !a.Queue {
+			if err := s.Release(ctx, core.ReleaseRequest{Ticket: a.Ticket}); err != nil && !errors.Is(err, core.ErrLost) {
+				return core.AcquireResult{}, err
+			}
+			return core.AcquireResult{Trace: q.trace}, nil
+		}
+		if own := q.entries[i]; own.deadline < q.now+s.lease {
+			renewal := s.renewal(core.RenewRequest{Ticket: a.Ticket, Epoch: own.epoch})
+			renewed, err := s.exec(ctx, s.renewStatement([]args{renewal}))
+			if err != nil {
+				return core.AcquireResult{}, err
+			}
+			if renewed == 0 {
+				if q, err = s.read(ctx, a.Ticket.Key); err != nil {
+					return core.AcquireResult{}, err
+				}
+				continue
+			}
+		}
+		if !result.Granted {
+			s.waiting.Store(a.Ticket.ID, struct{}{})
+		}
+		return result, nil
+	}
+}
+
+func (s *session) Release(ctx context.Context, req core.ReleaseRequest) error {
+	s.waiting.Delete(req.Ticket.ID)
+	released, err := s.exec(ctx, statement{template: release, args: s.withRelease(s.row(req.Ticket.Key), req)})
+	if err == nil && released == 0 {
+		return core.ErrLost
+	}
+	return err
+}
+
+func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldResult, error) {
+	a := ask{req.Acquire, req.Shared}
+	if a.Queue {
+		st := s.joinStatement(requeue, a)
+		s.withRelease(st.args, req.Release)
+		q, changed, err := s.change(ctx, a.Ticket.Key, st)
+		if err != nil {
+			return core.YieldResult{}, err
+		}
+		if changed {
+			result, err := s.settle(ctx, a, q)
+			return core.YieldResult{Acquire: result}, err
+		}
+	}
+	err := s.Release(ctx, req.Release)
+	lost := errors.Is(err, core.ErrLost)
+	if err != nil && !lost {
+		return core.YieldResult{}, err
+	}
+	result, err := s.acquire(ctx, a)
+	return core.YieldResult{Lost: lost, Acquire: result}, err
+}
+
+// enqueue appends a ticket unless it is there, or would have to wait and may not.
+func (s *session) enqueue(ctx context.Context, a ask) (*queue, error) {
+	q, _, err := s.change(ctx, a.Ticket.Key, s.joinStatement(s.dialect.enqueue, a))
+	return q, err
+}
+
+// joinStatement fills in a template that adds a ticket to its queue.
+func (s *session) joinStatement(template string, a ask) statement {
+	values := s.row(a.Ticket.Key)
+	values["ticket"], values["trace"], values["life"] = s.ticket(a.Ticket), a.Trace, s.life
+	// The blocker is text that the queue must not contain.
+	values["mark"], values["exclusive"], values["blocker"] = exclusiveMark, int64(1), entryEnd
+	if a.shared {
+		values["mark"], values["exclusive"], values["blocker"] = sharedMark, int64(0), exclusiveMark
+	}
+	if a.Queue {
+		values["blocker"] = values["ticket"]
+	}
+	// The Locker may have released the ticket before this statement added it.
+	late := func() { s.settings.Notify(core.Notice{Ticket: a.Ticket}) }
+	return statement{template: template, args: values, late: late}
+}
+
+func (s *session) withRelease(values args, req core.ReleaseRequest) args {
+	values["old"], values["oldTrace"] = s.ticket(req.Ticket), req.Trace
+	return values
+}
+
+// prune cuts the expired entries out of a key's row, which was last seen as q.
+func (s *session) prune(ctx context.Context, key string, q *queue) (*queue, error) {
+	for expired := q.expired(); expired != ""; expired = q.expired() {
+		values := s.row(key)
+		values["expired"] = expired
+		var err error
+		if q, _, err = s.change(ctx, key, statement{template: evict, args: values}); err != nil {
+			return nil, err
+		}
+	}
+	return q, nil
+}
+
+// change runs a write on a key's row, and returns the row as it was afterwards.
+func (s *session) change(ctx context.Context, key string, st statement) (q *queue, changed bool, err error) {
+	if s.dialect.returning {
+		st.template += ` RETURNING ` + lockColumns
+		if q, changed, err = s.queryLock(ctx, st); changed || err != nil {
+			return q, changed, err
+		}
+	} else {
+		n, err := s.exec(ctx, st)
+		if err != nil {
+			return nil, false, err
+		}
+		changed = n > 0
+	}
+	q, err = s.read(ctx, key)
+	return q, changed, err
+}
+
+func (s *session) read(ctx context.Context, key string) (*queue, error) {
+	q, _, err := s.queryLock(ctx, statement{template: readLock, args: s.row(key)})
+	return q, err
+}
+
+func (s *session) queryLock(ctx context.Context, st statement) (q *queue, found bool, err error) {
+	type row struct {
+		queue
+		format, text string
+	}
+	rows, err := query(ctx, s, st, func(rows *sql.Rows, r *row) error {
+		return rows.Scan(&r.format, &r.text, &r.epoch, &r.trace, &r.movedAt, &r.now)
+	})
+	if err != nil || len(rows) == 0 {
+		return &queue{}, false, err
+	}
+	r := &rows[0]
+	if r.format != format {
+		return nil, false, unknownFormat(s.tables.locks, r.format)
+	}
+	if r.entries, err = parseEntries(r.text); err != nil {
+		return nil, false, fmt.Errorf("sqllease: a row of %s is damaged: %w: delete it once nobody holds its key (%w)",
+			s.tables.locks, err, errors.ErrUnsupported)
+	}
+	return &r.queue, true, nil
+}
+
+// row returns the values for thisRow.
+func (s *session) row(key string) args {
+	return args{"namespace": s.namespace, "name": []byte(key)}
+}
+
+func (s *session) ticket(t core.Ticket) string { return ticketName(s.settings.ID, t.ID) }

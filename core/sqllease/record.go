@@ -1,0 +1,150 @@
+package sqllease
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+// Records are compared by the SHA-256 of their data, so a large one crosses the
+// network once.
+const (
+	recordValues = `$records (namespace, name, format, data, digest, live_until, expires_at)
+		VALUES ($namespace, $name, ` + format + `, $data, $digest, $now + $live, $now + $keep)`
+
+	replaceRecord = `UPDATE $records SET data = $data, digest = $digest, live_until = $now + $live, expires_at = $now + $keep
+		WHERE ` + thisRow + ` AND format = ` + format + ` AND (digest = $old OR digest = $digest OR expires_at <= $now)`
+
+	readRecord = `SELECT format, data, digest, live_until - $now, expires_at - $now FROM $records WHERE ` + thisRow
+
+	// Parts of a dialect's touchRecords, where l is a row and v a request.
+	touchColumns = `$name AS name, $digest AS digest, $live AS live, $keep AS keep`
+	touchable    = `l.format = ` + format + ` AND l.digest = v.digest`
+)
+
+const (
+	// swapWorkers is how many records one call writes at once.
+	swapWorkers = 4
+	// statementRoom is more than a statement needs besides a record's data.
+	statementRoom = 8 << 10
+)
+
+func (s *session) Swap(ctx context.Context, reqs []core.SwapRequest) []core.SwapResult {
+	results := make([]core.SwapResult, len(reqs))
+
+	// Requests that only prolong a record go first, in batches. Those that
+	// then find another record, or none, join the rest.
+	var touches []int
+	rest := make(chan int, len(reqs))
+	for i, req := range reqs {
+		if bytes.Equal(req.Old, req.New) {
+			touches = append(touches, i)
+			results[i].Swapped = true
+		} else {
+			rest <- i
+		}
+	}
+	s.inBatches(ctx, len(touches),
+		func(t int) string { return reqs[touches[t]].Key },
+		func(part []int) statement {
+			rows := make([]args, len(part))
+			for n, t := range part {
+				rows[n] = s.recordArgs(reqs[touches[t]])
+			}
+			return statement{template: s.dialect.touchRecords, args: args{"namespace": s.namespace, "batch": batch{touchColumns, rows}}, urgent: true}
+		},
+		func(t int, err error) {
+			if results[touches[t]] = (core.SwapResult{Err: err}); err == nil {
+				rest <- touches[t]
+			}
+		})
+	close(rest)
+
+	var workers sync.WaitGroup
+	for range min(len(rest), swapWorkers) {
+		workers.Go(func() {
+			for i := range rest {
+				results[i] = s.swap(ctx, reqs[i])
+			}
+		})
+	}
+	workers.Wait()
+	return results
+}
+
+func (s *session) swap(ctx context.Context, req core.SwapRequest) core.SwapResult {
+	limit, err := s.ready(ctx)
+	if err != nil {
+		return core.SwapResult{Err: err}
+	}
+	if int64(len(req.New))+statementRoom > limit {
+		return core.SwapResult{Err: fmt.Errorf("sqllease: a record of %d bytes does not fit in a statement of %d: store less or, on MySQL, raise max_allowed_packet (%w)",
+			len(req.New), limit, errors.ErrUnsupported)}
+	}
+
+	values := s.recordArgs(req)
+	write := s.dialect.insertRecord
+	if len(req.Old) > 0 {
+		write = replaceRecord
+	}
+	for {
+		if written, err := s.exec(ctx, statement{template: write, args: values}); written > 0 || err != nil {
+			return core.SwapResult{Swapped: err == nil, Err: err}
+		}
+		asked := time.Now()
+		found, err := query(ctx, s, statement{template: readRecord, args: values}, func(rows *sql.Rows, r *record) error {
+			return rows.Scan(&r.format, &r.data, &r.digest, &r.live, &r.keep)
+		})
+		if err != nil {
+			return core.SwapResult{Err: err}
+		}
+		if len(found) == 0 {
+			write = s.dialect.insertRecord
+			continue
+		}
+		r := found[0]
+		if r.format != format {
+			return core.SwapResult{Err: fmt.Errorf("%w: %w", core.ErrOutcomeUnknown, unknownFormat(s.tables.records, r.format))}
+		}
+		if !bytes.Equal(digest(r.data), r.digest) {
+			r.data = nil
+		}
+		if r.keep <= 0 || len(r.data) > 0 && (bytes.Equal(r.data, req.Old) || bytes.Equal(r.data, req.New)) {
+			write = replaceRecord
+			continue
+		}
+		return core.SwapResult{Data: r.data, Live: r.live > 0, Keep: max(micros(r.keep-1)-time.Since(asked), 0)}
+	}
+}
+
+type record struct {
+	format       string
+	data, digest []byte
+	live, keep   int64 // microseconds left
+}
+
+func (s *session) recordArgs(req core.SwapRequest) args {
+	values := s.row(req.Key)
+	values["data"], values["digest"], values["old"] = blob(req.New), digest(req.New), digest(req.Old)
+	values["keep"], values["live"] = ceilMicros(req.Keep), notLive
+	if req.Live {
+		values["live"] = s.lease
+	}
+	return values
+}
+
+// notLive puts live_until a day back rather than at the present, which a reader
+// whose statement began a moment earlier would take for the future.
+const notLive = int64(-24 * time.Hour / time.Microsecond)
+
+func digest(data []byte) []byte {
+	sum := sha256.Sum256(data)
+	return sum[:]
+}

@@ -1,0 +1,87 @@
+package sqllease
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+var _ interface {
+	core.SharedSession
+	core.YieldSession
+	core.StampSession
+	core.RecordSession
+} = (*session)(nil)
+
+// A session keeps nothing that safety depends on: every answer comes from a row.
+type session struct {
+	*Backend
+	settings  core.Settings
+	namespace []byte
+	opened    time.Time
+
+	// A ticket is written to last for life microseconds, a little more than
+	// lease. Until that slack is spent, asking again is only a read.
+	lease, life int64
+
+	// waiting holds the IDs of tickets that are probably in their queues, and
+	// so decides whether Acquire begins with a read or a write.
+	waiting sync.Map
+
+	// maxStatement is in bytes, and 0 until the server's settings are checked.
+	maxStatement atomic.Int64
+
+	open    context.Context // ends at Close
+	cancel  context.CancelFunc
+	start   sync.Once // of the sweeper
+	sweeper sync.WaitGroup
+}
+
+func newSession(b *Backend, settings core.Settings) *session {
+	s := &session{
+		Backend:   b,
+		settings:  settings,
+		namespace: []byte(settings.Namespace),
+		opened:    time.Now(),
+		lease:     ceilMicros(settings.Lease),
+		life:      ceilMicros(settings.Lease + min(settings.Lease/16, 250*time.Millisecond)),
+	}
+	s.open, s.cancel = context.WithCancel(context.Background())
+	return s
+}
+
+// Close cancels the statements in flight, and does not wait for a driver that is
+// slow to notice.
+func (s *session) Close() error {
+	s.cancel()
+	s.start.Do(func() {})
+	s.sweeper.Wait()
+	return nil
+}
+
+// ready checks the server's settings before the session's first statement, and
+// starts the sweeper. It returns the most bytes that a statement may have.
+func (s *session) ready(ctx context.Context) (int64, error) {
+	if limit := s.maxStatement.Load(); limit != 0 {
+		return limit, nil
+	}
+	limit, err := run(ctx, s, statement{template: s.dialect.settings}, func(ctx context.Context, conn *sql.Conn, text string, _ []any) (limit int64, err error) {
+		var autocommit bool
+		if err = conn.QueryRowContext(ctx, text).Scan(&autocommit, &limit); err == nil && !autocommit {
+			err = fmt.Errorf("autocommit is off, so no lease would be committed: set autocommit=1 in the DSN (%w)", errors.ErrUnsupported)
+		}
+		return limit, err
+	})
+	if err != nil {
+		return 0, err
+	}
+	s.maxStatement.Store(limit)
+	s.start.Do(func() { s.sweeper.Go(s.sweepOften) })
+	return limit, nil
+}

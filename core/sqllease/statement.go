@@ -1,0 +1,146 @@
+package sqllease
+
+import (
+	"context"
+	"database/sql"
+	"math/rand/v2"
+	"time"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+// A statement is SQL that commits by itself, and how to run it.
+type statement struct {
+	template string
+	args     args
+	urgent   bool // it does not count against WithMaxConns
+	once     bool // a clash with another writer is returned, not retried
+	// late, if set, is called when the statement ends after its caller left.
+	late func()
+}
+
+// exec returns the number of rows that st changed.
+func (s *session) exec(ctx context.Context, st statement) (int64, error) {
+	if _, err := s.ready(ctx); err != nil {
+		return 0, err
+	}
+	return run(ctx, s, st, func(ctx context.Context, conn *sql.Conn, text string, values []any) (int64, error) {
+		result, err := conn.ExecContext(ctx, text, values...)
+		if err != nil {
+			return 0, err
+		}
+		return result.RowsAffected()
+	})
+}
+
+// query returns the rows of st. It reads to their end, as only then is a write
+// that returns rows known to have committed.
+func query[Row any](ctx context.Context, s *session, st statement, scan func(*sql.Rows, *Row) error) ([]Row, error) {
+	if _, err := s.ready(ctx); err != nil {
+		return nil, err
+	}
+	return run(ctx, s, st, func(ctx context.Context, conn *sql.Conn, text string, values []any) ([]Row, error) {
+		rows, err := conn.QueryContext(ctx, text, values...)
+		if err != nil {
+			return nil, err
+		}
+		defer rows.Close()
+		var all []Row
+		for rows.Next() {
+			var row Row
+			if err := scan(rows, &row); err != nil {
+				return nil, err
+			}
+			all = append(all, row)
+		}
+		return all, rows.Err()
+	})
+}
+
+type sender[T any] func(ctx context.Context, conn *sql.Conn, text string, values []any) (T, error)
+
+// run sends st until it succeeds or may have had an effect. A clash with another
+// writer has none, nor has a connection that was dead before it was used.
+func run[T any](ctx context.Context, s *session, st statement, send sender[T]) (T, error) {
+	text, values := s.bind(st.template, st.args)
+	for tries := 1; ; tries++ {
+		result, err := attempt(ctx, s, st, func(ctx context.Context, conn *sql.Conn) (T, error) {
+			return send(ctx, conn, text, values)
+		})
+		switch kind := classify(err); {
+		case err == nil:
+			return result, nil
+		case kind == clashed && !st.once, kind == unsent && tries < 3:
+			if err = sleep(ctx, rand.N(100*time.Microsecond<<min(tries, 6))); err == nil {
+				continue
+			}
+		}
+		var none T
+		return none, s.explain(err)
+	}
+}
+
+// attempt calls use with a connection, and returns when ctx ends whatever the
+// driver does.
+//
+// Nothing is sent for a caller that has left, but what has been sent gets a
+// little longer. Drivers cancel a statement by dropping its connection, so each
+// impatient caller would cost the pool one, and nobody would learn when the
+// statement had run.
+func attempt[T any](ctx context.Context, s *session, st statement, use func(context.Context, *sql.Conn) (T, error)) (T, error) {
+	var none T
+	if s.open.Err() != nil {
+		return none, core.ErrClosed
+	}
+	if !st.urgent {
+		select {
+		case s.slots <- struct{}{}:
+		case <-ctx.Done():
+			return none, ctx.Err()
+		}
+	}
+
+	type outcome struct {
+		value T
+		err   error
+	}
+	done := make(chan outcome)
+	sending, abort := context.WithCancel(s.open)
+	go func() {
+		defer abort()
+		var o outcome
+		conn, err := s.db.Conn(ctx)
+		if o.err = err; err == nil {
+			o.value, o.err = use(sending, conn)
+			conn.Close()
+		}
+		if !st.urgent {
+			<-s.slots
+		}
+		select {
+		case done <- o:
+		case <-ctx.Done():
+			// The caller sees the same, and cannot have received o.
+			if st.late != nil && err == nil && s.open.Err() == nil {
+				st.late()
+			}
+		}
+	}()
+
+	select {
+	case o := <-done:
+		return o.value, o.err
+	case <-ctx.Done():
+		time.AfterFunc(min(s.settings.Lease/4, time.Second), abort)
+		return none, ctx.Err()
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
