@@ -5,6 +5,13 @@
 // are missing. It does not break the store or the network, so it says nothing
 // about crashes, partitions or failovers.
 //
+// A back end's own tests need one call:
+//
+//	backendtest.Run(t, backendtest.Harness{
+//		Backend: func(*testing.T, time.Duration) core.Backend { return mylease.New(client) },
+//		Lease:   time.Second,
+//	})
+//
 // No case fails because the machine is slow, short of a stall of ten seconds.
 // A case that was held up for a whole lease can prove nothing, and is skipped.
 package backendtest
@@ -28,7 +35,7 @@ type Harness struct {
 	Backend func(t *testing.T, lease time.Duration) core.Backend
 
 	// Lease is a short lease that the store accepts. The cases that wait for
-	// leases to run out use it, side by side, and take about three of them.
+	// leases to run out use it, side by side, and take about four of them.
 	Lease time.Duration
 
 	// LongLease is for tickets that must not run out during a case.
@@ -69,4 +76,4 @@ type testCase struct {
 	waits bool // for a lease to run out
 }
 
-var allCases = slices.Concat(queueCases, leaseCases, abilityCases, recordCases)
+var allCases = slices.Concat(queueCases, leaseCases, abilityCases, recordCases, lockerCases)

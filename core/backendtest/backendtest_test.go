@@ -1,0 +1,101 @@
+package backendtest
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+// On a clock that never stalls, a complete back end skips nothing.
+func TestEveryCaseRuns(t *testing.T) {
+	for _, c := range allCases {
+		if v := judge(t, c, flaw{}.backend); v.Failed() || v.skipped {
+			t.Errorf("%s: %q", c.name, v.messages)
+		}
+	}
+}
+
+func TestAbilitiesAreOptional(t *testing.T) {
+	bare := func() core.Backend {
+		store := core.InProcess()
+		return backendFunc(func(settings core.Settings) (core.Session, error) {
+			s, err := store.Open(settings)
+			return struct{ core.Session }{s}, err
+		})
+	}
+	for _, c := range allCases {
+		if v := judge(t, c, bare); v.Failed() {
+			t.Errorf("%s: %q", c.name, v.messages)
+		}
+	}
+}
+
+func TestBrokenBackendsFail(t *testing.T) {
+	for _, c := range allCases {
+		tried := false
+		for _, f := range flaws {
+			if !slices.Contains(f.caughtBy, c.name) {
+				continue
+			}
+			tried = true
+			if v := judge(t, c, f.backend); v.Failed() {
+				t.Logf("%s, on a store that %s: %s", c.name, f.name, v.messages[0])
+			} else {
+				t.Errorf("%s passes a store that %s", c.name, f.name)
+			}
+		}
+		if !tried {
+			t.Errorf("nothing shows that %s can fail", c.name)
+		}
+	}
+}
+
+type backendFunc func(core.Settings) (core.Session, error)
+
+func (f backendFunc) Open(settings core.Settings) (core.Session, error) { return f(settings) }
+
+// judge runs one case on a fake clock, and keeps its failures from t.
+func judge(t *testing.T, c testCase, newStore func() core.Backend) *verdict {
+	v := &verdict{}
+	synctest.Test(t, func(t *testing.T) {
+		v.TB = t
+		store := newStore()
+		var wg sync.WaitGroup
+		wg.Go(func() { c.run(newEnv(v, func(time.Duration) core.Backend { return store }, time.Second, time.Minute)) })
+		wg.Wait()
+	})
+	return v
+}
+
+// A verdict is a [testing.TB] that only records how a case ends.
+type verdict struct {
+	testing.TB
+
+	mu       sync.Mutex
+	messages []string
+	skipped  bool
+}
+
+func (v *verdict) Error(args ...any) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.messages = append(v.messages, fmt.Sprint(args...))
+}
+
+func (v *verdict) Failed() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.messages) > 0
+}
+
+func (v *verdict) Errorf(format string, args ...any) { v.Error(fmt.Sprintf(format, args...)) }
+func (v *verdict) Fatalf(format string, args ...any) { v.Fatal(fmt.Sprintf(format, args...)) }
+func (v *verdict) Fatal(args ...any)                 { v.Error(args...); runtime.Goexit() }
+func (v *verdict) Skipf(string, ...any)              { v.Skip() }
+func (v *verdict) Skip(...any)                       { v.skipped = true; runtime.Goexit() }
