@@ -31,10 +31,12 @@ const longLease = 10 * time.Minute
 // A peer is a session, with what it told and logged.
 type peer struct {
 	*session
-	tb      testing.TB
-	notices chan core.Notice
-	log     logBuffer
-	tickets atomic.Uint64
+	tb       testing.TB
+	backend  *Backend
+	settings core.Settings
+	notices  chan core.Notice
+	log      logBuffer
+	tickets  atomic.Uint64
 }
 
 type logBuffer struct {
@@ -61,7 +63,7 @@ func newPeer(tb testing.TB, c redis.UniversalClient, opts ...Option) *peer {
 
 func newPeerWith(tb testing.TB, b *Backend, settings core.Settings) *peer {
 	tb.Helper()
-	p := &peer{tb: tb, notices: make(chan core.Notice, 10000)}
+	p := &peer{tb: tb, backend: b, settings: settings, notices: make(chan core.Notice, 10000)}
 	settings.Notify = func(n core.Notice) { p.notices <- n }
 	settings.Logger = slog.New(slog.NewTextHandler(&p.log, nil))
 	s, err := b.Open(settings)
@@ -123,17 +125,40 @@ func (p *peer) hold(key string) core.RenewRequest {
 func (p *peer) queue(key string) core.Ticket {
 	p.tb.Helper()
 	t := p.ticket(key)
+	p.awaitNotices(t)
+	return t
+}
+
+func (p *peer) awaitNotices(t core.Ticket) {
+	p.tb.Helper()
 	testserver.Await(p.tb, "the subscription", func(context.Context) error {
 		result := p.ask(t)
 		if result.Granted {
-			p.tb.Fatalf("%q was granted while it is held", key)
+			p.tb.Fatalf("%q was granted while it is held", t.Key)
 		}
 		if !result.Notifies {
 			return errors.New("not yet")
 		}
 		return nil
 	})
-	return t
+}
+
+// resubscribes runs an event that breaks p's subscription, and waits until p knows.
+func (p *peer) resubscribes(event func()) {
+	p.tb.Helper()
+	event()
+	for p.listener.subscribed.Load() {
+		await(p.tb, p.notices)
+	}
+}
+
+// reopen returns a session that has p's client and tickets, but no subscription yet.
+func (p *peer) reopen() *peer {
+	p.tb.Helper()
+	check(p.tb, p.Close())
+	again := newPeerWith(p.tb, p.backend, p.settings)
+	again.tickets.Store(p.tickets.Load())
+	return again
 }
 
 // noticeFor skips to the next notice that names t.
@@ -164,5 +189,57 @@ func (p *peer) mustSwap(key, old, data string) {
 	p.tb.Helper()
 	if result := p.swap(key, old, data); !result.Swapped {
 		p.tb.Fatalf("swapping %q for %q: %+v", old, data, result)
+	}
+}
+
+func (p *peer) awaitLog(text string) {
+	p.tb.Helper()
+	testserver.Await(p.tb, "the log to say "+text, func(context.Context) error {
+		if p.log.count(text) == 0 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+}
+
+// holdMany takes n free keys at once.
+func (p *peer) holdMany(n int) []core.RenewRequest {
+	p.tb.Helper()
+	held, errs := make([]core.RenewRequest, n), make([]error, n)
+	var wg sync.WaitGroup
+	for i := range held {
+		wg.Go(func() {
+			t := p.ticket(fmt.Sprint("many", i))
+			result, err := p.Acquire(p.tb.Context(), core.AcquireRequest{Ticket: t})
+			held[i], errs[i] = core.RenewRequest{Ticket: t, Epoch: result.Epoch}, err
+		})
+	}
+	wg.Wait()
+	check(p.tb, errors.Join(errs...))
+	return held
+}
+
+// A tripCounter is a hook that counts the round trips which run scripts.
+type tripCounter struct{ n atomic.Int64 }
+
+func (c *tripCounter) saw(cmd redis.Cmder) {
+	if strings.HasPrefix(cmd.Name(), "eval") {
+		c.n.Add(1)
+	}
+}
+
+func (*tripCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (c *tripCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		c.saw(cmd)
+		return next(ctx, cmd)
+	}
+}
+
+func (c *tripCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		c.saw(cmds[0])
+		return next(ctx, cmds)
 	}
 }

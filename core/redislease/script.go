@@ -12,6 +12,8 @@ import (
 )
 
 var (
+	//go:embed lua/head.lua
+	headLua string
 	//go:embed lua/store.lua
 	storeLua string
 	//go:embed lua/queue.lua
@@ -22,7 +24,7 @@ var (
 	mainLua string
 
 	// Comment lines and indentation are not worth sending.
-	source     = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(storeLua+queueLua+recordLua+mainLua, "")
+	source     = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(headLua+storeLua+queueLua+recordLua+mainLua, "")
 	sourceHash = redis.NewScript(source).Hash()
 )
 
@@ -148,7 +150,7 @@ func (unretried) NoRetry() bool { return true }
 
 // command makes the script's next command.
 func (s *script) command(ctx context.Context, lease *string, how manner) redis.Cmder {
-	keys, size := len(s.ops), 7
+	keys, size := len(s.ops), 6
 	s.verbs.verbs = make([]byte, len(s.ops))
 	for i, o := range s.ops {
 		s.verbs.verbs[i] = byte(o.verb)
@@ -161,12 +163,11 @@ func (s *script) command(ctx context.Context, lease *string, how manner) redis.C
 	// Strings go in by pointer, which go-redis accepts, and which spares an
 	// allocation for each.
 	args := append(make([]any, 0, size), "evalsha", &sourceHash, keys)
-	var report any = "0"
 	if how&withSource != 0 {
 		args[0], args[1] = "eval", &source
 	}
 	if how&withReport != 0 {
-		report = "1"
+		s.verbs.verbs = append(s.verbs.verbs, '?')
 	}
 	if s.counter != "" {
 		args = append(args, &s.counter)
@@ -175,7 +176,7 @@ func (s *script) command(ctx context.Context, lease *string, how manner) redis.C
 		args = append(args, &o.key)
 	}
 	args[3] = *args[3].(*string) // a cluster client routes by this one
-	args = append(args, &s.verbs, lease, report)
+	args = append(args, &s.verbs, lease)
 	for _, o := range s.ops {
 		for i := range o.nargs {
 			args = append(args, &o.args[i])
@@ -212,6 +213,12 @@ func (s *script) fail(err error) {
 // read hands out the reply to the script's command.
 func (s *script) read(err error) {
 	reply, _ := s.cmd.Val().([]any)
+	if epoch, short := s.cmd.Val().(int64); short { // from lua/head.lua
+		reply = []any{epoch, int64(statusGranted)}
+		if epoch == 0 {
+			reply[1] = int64(statusDone)
+		}
+	}
 	if err == nil && len(reply) <= len(s.ops) {
 		err = fmt.Errorf("redislease: %d answers to %d operations", max(len(reply)-1, 0), len(s.ops))
 	}

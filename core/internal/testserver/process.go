@@ -66,14 +66,19 @@ func Start(tb testing.TB, c Command) *Process {
 // Run runs a program to its end, such as one that prepares a data folder.
 func Run(tb testing.TB, c Command) {
 	tb.Helper()
-	p := Start(tb, c)
+	Start(tb, c).Wait()
+}
+
+// Wait waits for the program to end by itself, and fails the test unless it succeeded.
+func (p *Process) Wait() {
+	p.tb.Helper()
 	select {
 	case <-p.ended:
 	case <-time.After(Patience):
-		tb.Fatalf("%s still runs after %v", c.Path, Patience)
+		p.tb.Fatalf("%s still runs after %v", p.Command.Path, Patience)
 	}
 	if !p.cmd.ProcessState.Success() {
-		tb.Fatalf("%s: %v", c.Path, p.cmd.ProcessState)
+		p.tb.Fatalf("%s: %v\n%s", p.Command.Path, p.cmd.ProcessState, p.Output())
 	}
 }
 

@@ -11,15 +11,14 @@
 --
 -- The reply is the first epoch drawn, an answer for each operation, and the
 -- report if it was asked for.
-local reply, at, operate, middle = {0}, 4, nil, nil
+local reply, at, operate, middle = {0}, 3, nil, nil
 
-for i = 1, #verbs do
+for i = 1, count do
   local verb, key = string.sub(verbs, i, i), KEYS[i + skip]
   local value = changed[key] or found[i + skip]
   local answer, arguments = nil, 2
 
-  if verb == 'r' and value and value ~= true and match(value, '^1|%x*||([^,]*),[^;]*;$') == ARGV[at] then
-    -- The only ticket leaves. The key expires with it, so it has not lapsed.
+  if verb == 'r' and value and value ~= true and match(value, ONLY_TICKET) == ARGV[at] then
     delete(key)
     answer = DONE
   else
@@ -41,7 +40,7 @@ for i = 1, #verbs do
   reply[i + 1], at = answer, at + arguments
 end
 
-if #verbs == 0 then -- the caller wants an epoch to confirm
+if count == 0 then -- the caller wants an epoch to confirm
   clock()
   epoch_for(counter)
 end
@@ -58,10 +57,10 @@ if deletions > 0 then
   call('DEL', unpack(doomed, 1, deletions))
 end
 
-if ARGV[3] == '1' then
+if report then
   local info = redis.pcall('INFO', 'memory')
   local published = redis.pcall('PUBLISH', 'tierlock:v1:wake:', '')
-  reply[#verbs + 2] = {
+  reply[count + 2] = {
     DONE,
     type(published) == 'number' and 1 or 0,
     0,

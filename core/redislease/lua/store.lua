@@ -1,26 +1,17 @@
--- The files of this folder are joined into one script, which runs a batch of
--- operations, one for each key. It has no shebang, because Redis refuses such
--- a script outright when memory is full.
---
--- KEYS: the epoch counter, then a key for each operation. While a cluster
---       moves a slot, a script can name only one key, and so has no counter.
--- ARGV: a verb for each operation, the lease in milliseconds, '1' to report on
---       the server's settings, then each operation's arguments.
---
 -- This file holds the clock, the counter and the writes.
 
-local call, match, format = redis.call, string.match, string.format
-local verbs, lease = ARGV[1], ARGV[2]
-local skip = #KEYS - #verbs
+local report = string.sub(verbs, -1) == '?'
+local count = report and #verbs - 1 or #verbs
+local skip = #KEYS - count
 local counter = skip == 1 and KEYS[1]
 
 -- An operation answers with a status, or {status, number, milliseconds, text}.
 -- script.go has the same list.
 local GONE, DONE, GRANTED, WAITING, DUE, BLOCKED, FOREIGN, FULL = 0, 1, 2, 3, 4, 5, 6, 7
 
--- found is what each key held at the start. changed has what this script did
--- to a key since: its new value, or true if it is to be deleted at the end.
-local found, changed, doomed = call('MGET', unpack(KEYS)), {}, {}
+-- changed has what this script did to a key: its new value, or true if it is
+-- to be deleted at the end.
+local changed, doomed = {}, {}
 
 -- Lua would print a 16-digit number as 1.79e+15, so numbers that are stored
 -- go through '%.0f' and then stay strings.

@@ -89,6 +89,18 @@ func start(tb testing.TB, c Config, args []string) *Server {
 	return s
 }
 
+// RestartEmpty is Restart with the loss of everything on disk.
+func (s *Server) RestartEmpty() {
+	s.tb.Helper()
+	s.Kill()
+	for _, name := range []string{"appendonlydir", "dump.rdb"} {
+		if err := os.RemoveAll(filepath.Join(s.Command.Dir, name)); err != nil {
+			s.tb.Fatal(err)
+		}
+	}
+	s.Start()
+}
+
 // Client returns a new client with default options.
 func (s *Server) Client() *redis.Client {
 	c := redis.NewClient(&redis.Options{Addr: s.Addr})
@@ -136,6 +148,14 @@ func (s *Server) Follow(master *Server) {
 	s.tb.Helper()
 	s.Do("REPLICAOF", "127.0.0.1", master.port)
 	s.awaitSync(master)
+}
+
+// FallBehind keeps the replica s from hearing its master until s restarts, so
+// that a failover to it loses the writes from now on.
+func (s *Server) FallBehind() {
+	s.tb.Helper()
+	s.Do("CONFIG", "SET", "masterauth", "wrong")
+	s.Do("CLIENT", "KILL", "TYPE", "master")
 }
 
 func (s *Server) awaitSync(master *Server) {
