@@ -1,0 +1,142 @@
+package faultsuite
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tierlock/tierlock/core/internal/testserver"
+)
+
+// A round has workers and a witness of its own, so a long run needs no more
+// memory than a short one.
+type round struct {
+	*suite
+	witness *witness
+}
+
+// runRound injects the drills in a random order, and judges what happened.
+func (s *suite) runRound(drills []drill) []violation {
+	s.t.Helper()
+	s.rounds++
+	s.diary = nil
+	w, err := startWitness(history{lease: s.lease, highest: maps.Clone(s.highest)}, s.rand.Uint64(), fmt.Sprint("order:", s.rounds, ":"))
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	defer w.close()
+	r := round{s, w}
+	for i := range s.seats {
+		r.hire(&s.seats[i])
+	}
+	r.await("every mode to succeed", func() bool {
+		return !slices.ContainsFunc(s.modes, func(m Mode) bool { return w.seen[string(m)] == 0 })
+	})
+	for _, i := range s.rand.Perm(len(drills)) {
+		r.run(drills[i])
+	}
+	r.finish()
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	violations, refused := w.history.check()
+	w.seen["stale writes refused"] = refused
+	for name, count := range w.seen {
+		s.seen[name] += count
+	}
+	for _, h := range w.history.holds {
+		s.highest[h.key] = max(s.highest[h.key], h.token)
+	}
+	return violations
+}
+
+// hire starts a new worker in a seat.
+func (r round) hire(s *seat) {
+	r.t.Helper()
+	w := r.witness
+	w.step(func(moment) {
+		s.id = len(w.workers)
+		w.workers = append(w.workers, &workerState{orders: make(chan Order, 1)})
+	})
+	command := testserver.Self(r.t, workerConfig{
+		Process: s.id, Seed: r.rand.Uint64(), Witness: w.listener.Addr().String(), Link: s.link, Lease: r.lease, Modes: r.modes,
+	})
+	if s.process == nil {
+		s.process = testserver.Start(r.t, command)
+	} else {
+		s.process.Command = command
+		s.process.Start()
+	}
+}
+
+// await waits until done, which may read the witness's state. Only the seats
+// listed as gone may be without a process.
+func (r round) await(what string, done func() bool, gone ...*seat) {
+	r.t.Helper()
+	for deadline := time.Now().Add(testserver.Patience); ; time.Sleep(5 * time.Millisecond) {
+		var ok bool
+		if r.witness.step(func(moment) { ok = done() }); ok {
+			return
+		}
+		for i := range r.seats {
+			if s := &r.seats[i]; !s.process.Running() && !slices.Contains(gone, s) {
+				r.abort(fmt.Sprintf("process %d ended:\n%s", s.id, s.process.Output()))
+			}
+		}
+		if time.Now().After(deadline) {
+			r.abort(fmt.Sprintf("waited %v for %s", testserver.Patience, what))
+		}
+	}
+}
+
+func (r round) abort(why string) {
+	r.t.Helper()
+	var violations []violation
+	r.witness.step(func(moment) { violations, _ = r.witness.history.check() })
+	r.t.Fatalf("round %d: %s\n%sThe round's faults:\n%s",
+		r.rounds, why, lines(violations[:min(len(violations), 10)]), strings.Join(r.diary, "\n"))
+}
+
+// order waits until a worker has carried out o.
+func (r round) order(s *seat, o Order, what string) {
+	r.t.Helper()
+	var worker *workerState
+	var before int
+	r.witness.step(func(moment) {
+		worker = r.witness.workers[s.id]
+		before = worker.obeyed
+	})
+	worker.orders <- o
+	r.await(fmt.Sprintf("process %d to %s", s.id, what), func() bool { return worker.obeyed > before })
+}
+
+// awaitService waits until every worker has completed a new section.
+func (r round) awaitService() {
+	r.t.Helper()
+	since := r.witness.now()
+	for i := range r.seats {
+		id := r.seats[i].id
+		r.await(fmt.Sprintf("process %d to work again", id), func() bool { return r.witness.workers[id].succeeded > since })
+	}
+}
+
+// finish checks that every key is usable, by every worker, and ends the workers.
+func (r round) finish() {
+	r.t.Helper()
+	for i := range r.seats {
+		r.order(&r.seats[i], Order{Verb: rest}, "end its calls")
+	}
+	var onceKeys []string
+	r.witness.step(func(moment) { onceKeys = r.witness.onceKeys })
+	for i := range r.seats {
+		share := onceKeys[i*len(onceKeys)/len(r.seats) : (i+1)*len(onceKeys)/len(r.seats)]
+		r.order(&r.seats[i], Order{Verb: verify, Keys: share}, "find every key usable")
+	}
+	for i := range r.seats {
+		s := &r.seats[i]
+		r.witness.step(func(moment) { r.witness.workers[s.id].orders <- Order{Verb: exit} })
+		s.process.Wait()
+	}
+}

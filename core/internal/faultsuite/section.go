@@ -1,0 +1,121 @@
+package faultsuite
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+// do makes one call, and tells the witness what happens inside it.
+func (w *worker) do(ctx context.Context, j job) error {
+	switch j.mode {
+	case Once:
+		return w.once(ctx, j)
+	case Optimistic:
+		return w.read(ctx, j)
+	default:
+		return w.lock(ctx, j)
+	}
+}
+
+func (w *worker) lock(ctx context.Context, j job) (err error) {
+	var guard *core.Guard
+	switch j.mode {
+	case LockAll:
+		guard, err = w.locker.LockAll(ctx, j.keys, core.Wait(j.wait))
+	case Shared:
+		guard, err = w.locker.Lock(ctx, j.keys[0], core.Wait(j.wait), core.Shared())
+	default:
+		guard, err = w.locker.Lock(ctx, j.keys[0], core.Wait(j.wait))
+	}
+	if err != nil {
+		return err
+	}
+	tokens := make([]int64, len(j.keys))
+	for i, key := range j.keys {
+		tokens[i] = guard.TokenFor(key)
+	}
+	section := w.enter(j, tokens)
+	w.stay(j, section, guard.Lost())
+	section.Trusted = w.tell("Leave", section).Now
+	// An unlock that reports no loss vouches for the whole section.
+	if err = guard.Unlock(); !errors.Is(err, core.ErrLost) {
+		w.tell("Trust", section)
+	}
+	return err
+}
+
+func (w *worker) enter(j job, tokens []int64) Report {
+	reply := w.tell("Enter", Report{Mode: j.mode, Keys: j.keys, Tokens: tokens, Asked: j.asked, Pinned: j.pinned})
+	return Report{Section: reply.Now, Pinned: j.pinned}
+}
+
+// stay keeps telling the witness up to which moment no loss has been signalled.
+//
+// A process that wakes from a freeze, ours or a busy machine's, has to run
+// before it can notice anything. So a moment counts only if there is still no
+// signal some beats after it. With one thread for all goroutines, every timer
+// that was due at that moment has had its turn by then.
+func (w *worker) stay(j job, section Report, lost <-chan struct{}) {
+	moments := []moment{section.Section}
+	for j.stay() {
+		time.Sleep(beat)
+		select {
+		case <-lost:
+			w.tell("Told", section)
+			for j.stay() {
+				time.Sleep(beat)
+			}
+			return
+		default:
+		}
+		if len(moments) == settle {
+			section.Trusted, moments = moments[0], moments[1:]
+		}
+		moments = append(moments, w.tell("Trust", section).Now)
+	}
+}
+
+// read reports each run of the function. Success vouches for the last one.
+func (w *worker) read(ctx context.Context, j job) error {
+	var section Report
+	err := w.locker.ReadOptimistic(ctx, j.keys[0], func(context.Context) error {
+		section = w.enter(j, []int64{0})
+		for j.stay() {
+			time.Sleep(beat)
+		}
+		section.Trusted = w.tell("Leave", section).Now
+		return nil
+	}, core.Wait(j.wait))
+	if err == nil {
+		w.tell("Trust", section)
+	}
+	return err
+}
+
+func (w *worker) once(ctx context.Context, j job) error {
+	var opts []core.OnceOption
+	if j.wait > 0 && !j.pinned {
+		opts = append(opts, core.AwaitResult(j.wait))
+	}
+	result, _, err := w.locker.Once(ctx, j.keys[0], []byte(j.keys[0]), func(context.Context) ([]byte, error) {
+		run := Report{Keys: j.keys, Asked: j.asked}
+		if j.retryable {
+			run.Note = noteRetryable
+		}
+		ran := w.tell("Run", run).Now
+		for j.stay() {
+			time.Sleep(beat)
+		}
+		if j.retryable {
+			return nil, core.Retryable(errNothingDone)
+		}
+		return []byte(ran.String()), nil
+	}, opts...)
+	if err == nil {
+		w.tell("Answer", Report{Keys: j.keys, Note: string(result)})
+	}
+	return err
+}

@@ -1,0 +1,221 @@
+package faultsuite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/rpc"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/core/internal/testserver"
+)
+
+// lockKeys are few, so that they are contended. They lie in different slots of
+// a Redis Cluster.
+var lockKeys = []string{"stock:1", "stock:2", "}{account"}
+
+const (
+	goroutines = 6
+	beat       = 2 * time.Millisecond
+	// settle is how many beats a process must run before the absence of a loss
+	// signal means anything. See [worker.stay].
+	settle = 5
+)
+
+type workerConfig struct {
+	Process int
+	Seed    uint64
+	Witness string
+	Link    Link
+	Lease   time.Duration
+	Modes   []Mode
+}
+
+// A worker is one process. It panics at anything unexpected, which fails the suite.
+type worker struct {
+	workerConfig
+	locker  *core.Locker
+	witness *rpc.Client
+}
+
+// playWorker does a worker's job and returns true, if this process is one.
+func playWorker(t *testing.T, h Harness) bool {
+	config, ok := testserver.Child[workerConfig](t)
+	if !ok {
+		return false
+	}
+	runtime.GOMAXPROCS(1) // see [worker.stay]
+	locker, err := core.New("faults", h.Connect(t, config.Link), core.WithLease(config.Lease))
+	if err != nil {
+		t.Fatal(err)
+	}
+	witness, err := rpc.Dial("tcp", config.Witness)
+	if err != nil {
+		t.Fatal(err)
+	}
+	(&worker{config, locker, witness}).obey()
+
+	ctx, cancel := context.WithTimeout(context.Background(), testserver.Patience)
+	defer cancel()
+	if err := locker.Close(ctx); err != nil {
+		t.Fatal(err)
+	}
+	return true
+}
+
+func (w *worker) tell(method string, r Report) (reply Reply) {
+	r.Process = w.Process
+	if err := w.witness.Call("witness."+method, r, &reply); err != nil {
+		panic(err)
+	}
+	return reply
+}
+
+// obey works at random, and follows orders until the last.
+func (w *worker) obey() {
+	var working, pins sync.WaitGroup
+	work, stopWork := context.WithCancel(context.Background())
+	defer stopWork()
+	for i := range uint64(goroutines) {
+		working.Go(func() { w.work(work, rand.New(rand.NewPCG(w.Seed, i))) })
+	}
+	unpinned := make(chan struct{})
+	for {
+		switch order := w.tell("Next", Report{}).Order; order.Verb {
+		case pin:
+			placed, until := make(chan struct{}), unpinned
+			pins.Go(func() { w.pin(order, sync.OnceFunc(func() { close(placed) }), until) })
+			<-placed
+		case unpin:
+			close(unpinned)
+			pins.Wait()
+			unpinned = make(chan struct{})
+		case rest:
+			stopWork()
+			working.Wait()
+		case verify:
+			w.verify(order.Keys)
+		case exit:
+			return
+		}
+		w.tell("Obeyed", Report{})
+	}
+}
+
+// A job is one call to the Locker.
+type job struct {
+	mode      Mode
+	keys      []string
+	asked     moment
+	wait      time.Duration
+	retryable bool
+	pinned    bool
+	// stay is called inside the section, and again each beat while it returns true.
+	stay func() bool
+}
+
+func stayFor(beats int) func() bool {
+	return func() bool { beats--; return beats >= 0 }
+}
+
+func (w *worker) work(ctx context.Context, r *rand.Rand) {
+	upTo := func(d time.Duration) time.Duration { return time.Duration(r.Int64N(int64(d))) }
+	var now moment
+	for ctx.Err() == nil {
+		j := job{
+			mode:      w.Modes[r.IntN(len(w.Modes))],
+			keys:      slices.Clone(lockKeys),
+			asked:     now,
+			wait:      []time.Duration{0, upTo(10 * time.Millisecond), upTo(200 * time.Millisecond), upTo(time.Second)}[r.IntN(4)],
+			retryable: r.IntN(5) == 0,
+			stay:      stayFor([]int{0, 0, 0, 0, 0, 1, 1, 2 * settle}[r.IntN(8)]),
+		}
+		r.Shuffle(len(j.keys), func(a, b int) { j.keys[a], j.keys[b] = j.keys[b], j.keys[a] })
+		switch j.mode {
+		case LockAll:
+			j.keys = j.keys[:2]
+		case Once:
+			reply := w.tell("OnceKey", Report{})
+			j.keys, j.asked = reply.Keys, reply.Now
+		default:
+			j.keys = j.keys[:1]
+		}
+		// Some callers leave early, at any point of their call.
+		call, cancel := context.WithCancel(ctx)
+		timer := time.AfterFunc([]time.Duration{upTo(5 * time.Millisecond), time.Hour}[min(r.IntN(8), 1)], cancel)
+		now = w.tell("Count", Report{Note: outcome(w.do(call, j))}).Now
+		timer.Stop()
+		cancel()
+		time.Sleep(upTo(20 * time.Millisecond))
+	}
+}
+
+var errNothingDone = errors.New("nothing was done")
+
+// outcome names what a call returned, which must be something documented.
+func outcome(err error) string {
+	if err == nil {
+		return "calls that succeeded"
+	}
+	for _, known := range []error{core.ErrLost, core.ErrUnavailable, core.ErrOutcomeUnknown} {
+		if errors.Is(err, known) {
+			return fmt.Sprintf("%q", known)
+		}
+	}
+	for _, ordinary := range []error{core.ErrBusy, core.ErrTimeout, context.Canceled, errNothingDone} {
+		if errors.Is(err, ordinary) {
+			return "calls that gave up"
+		}
+	}
+	panic(fmt.Sprintf("undocumented error: %v", err))
+}
+
+// pin holds something until it is told to stop, lost lease or not.
+func (w *worker) pin(order Order, placed func(), unpinned <-chan struct{}) {
+	defer placed()
+	entered := false
+	j := job{mode: order.Mode, keys: order.Keys, wait: time.Minute, pinned: true, stay: func() bool {
+		entered = true
+		placed()
+		select {
+		case <-unpinned:
+			return false
+		default:
+			return true
+		}
+	}}
+	for !entered {
+		j.asked = w.tell("Trust", Report{}).Now
+		if outcome(w.do(context.Background(), j)); j.mode == Once {
+			return // someone else may have had the key first
+		}
+		time.Sleep(beat)
+	}
+}
+
+// verify returns when every lock has been held, and no Once key is still busy.
+func (w *worker) verify(onceKeys []string) {
+	insist := func(j job) {
+		for {
+			j.stay = stayFor(0)
+			j.asked = w.tell("Trust", Report{}).Now
+			err := w.do(context.Background(), j)
+			if outcome(err); err == nil || errors.Is(err, core.ErrOutcomeUnknown) {
+				return
+			}
+			time.Sleep(10 * beat)
+		}
+	}
+	for _, key := range lockKeys {
+		insist(job{mode: Exclusive, keys: []string{key}}) // no wait: the key must come to be free
+	}
+	for _, key := range onceKeys {
+		insist(job{mode: Once, keys: []string{key}})
+	}
+}
