@@ -11,7 +11,7 @@ import (
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	client := connect(t, startEtcd(t).addr)
+	client := startEtcd(t).client
 	backendtest.Run(t, backendtest.Harness{
 		Backend: func(*testing.T, time.Duration) core.Backend { return etcdlease.New(client) },
 		Lease:   2 * time.Second,

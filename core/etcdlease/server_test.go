@@ -3,6 +3,10 @@ package etcdlease_test
 import (
 	"context"
 	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -18,7 +22,8 @@ import (
 // A member is one real etcd server.
 type member struct {
 	*testserver.Process
-	addr string
+	addr   string
+	client *clientv3.Client // of this member alone
 }
 
 // startCluster runs etcd with its default settings, apart from flags.
@@ -33,7 +38,7 @@ func startCluster(tb testing.TB, size int, flags ...string) []member {
 	members := make([]member, size)
 	for i := range size {
 		addr := testserver.Addr(tb)
-		members[i] = member{addr: addr, Process: testserver.Start(tb, testserver.Command{
+		members[i] = member{addr: addr, client: connect(tb, addr), Process: testserver.Start(tb, testserver.Command{
 			Path: path,
 			Args: append([]string{
 				fmt.Sprintf("--name=m%d", i),
@@ -48,9 +53,8 @@ func startCluster(tb testing.TB, size int, flags ...string) []member {
 	}
 	// No member answers until most of them run.
 	for _, m := range members {
-		c := connect(tb, m.addr)
 		m.Command.Ready = func(ctx context.Context) error {
-			_, err := c.Get(ctx, "ready")
+			_, err := m.client.Get(ctx, "ready")
 			return err
 		}
 		testserver.Await(tb, "etcd", m.Command.Ready)
@@ -65,8 +69,16 @@ func startEtcd(tb testing.TB, flags ...string) member {
 
 func connect(tb testing.TB, addrs ...string) *clientv3.Client {
 	tb.Helper()
+	return connectAs(tb, "", addrs...)
+}
+
+// connectAs logs in as user, whose password is the same.
+func connectAs(tb testing.TB, user string, addrs ...string) *clientv3.Client {
+	tb.Helper()
 	c, err := clientv3.New(clientv3.Config{
 		Endpoints: addrs,
+		Username:  user,
+		Password:  user,
 		Logger:    zap.NewNop(),
 		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, MaxDelay: time.Second},
@@ -78,4 +90,36 @@ func connect(tb testing.TB, addrs ...string) *clientv3.Client {
 	}
 	tb.Cleanup(func() { c.Close() })
 	return c
+}
+
+// metric adds up the samples of the server's own metrics that contain all parts.
+func (m member) metric(tb testing.TB, parts ...string) int {
+	tb.Helper()
+	resp, err := http.Get("http://" + m.addr + "/metrics")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	defer resp.Body.Close()
+	sum := 0.0
+	for line := range strings.Lines(string(must(io.ReadAll(resp.Body))(tb))) {
+		if line[0] != '#' && !slices.ContainsFunc(parts, func(p string) bool { return !strings.Contains(line, p) }) {
+			sum += must(strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64))(tb)
+		}
+	}
+	return int(sum)
+}
+
+// calls counts the requests other than streams that the server has had.
+func (m member) calls(tb testing.TB) int {
+	return m.metric(tb, "grpc_server_started_total", `"unary"`)
+}
+
+// writes counts the requests that went to the server's disk.
+func (m member) writes(tb testing.TB) int {
+	return int(must(m.client.Status(patiently(tb), m.addr))(tb).RaftIndex)
+}
+
+func (m member) awaitWatches(t *testing.T, n int) {
+	t.Helper()
+	await(t, "watches", n, func() int { return m.metric(t, "mvcc_watcher_total") })
 }

@@ -78,7 +78,7 @@ func (s *session) enter(ctx context.Context, l *lease, req core.AcquireRequest, 
 		create = []clientv3.Op{when(created(s.names.rivals(key, m), 0).WithPrefix(), create...)}
 	}
 	place := clientv3.OpTxn([]clientv3.Cmp{created(name, 0)}, create, []clientv3.Op{l.adopt(name, req.Trace)})
-	resp, err := s.kv.Txn(ctx).Then(append(first, place, s.readQueue(key))...).Commit()
+	resp, err := s.waits.commit(ctx, req.Ticket, append(first, place, s.readQueue(key)))
 	if err != nil {
 		return standing{}, nil, err
 	}

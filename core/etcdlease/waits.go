@@ -1,23 +1,29 @@
 package etcdlease
 
 import (
+	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tierlock/tierlock/core"
 )
 
-// waits watches the one blocker of each waiting ticket, so that a release wakes
-// only those whose turn it may be. The watches share the client's connection.
+// waits owns the goroutines that send a session's notices. It watches the one
+// blocker of each waiting ticket, so that a release wakes only those whose turn
+// it may be. The watches share the client's connection.
 type waits struct {
 	client  *clientv3.Client
 	notify  func(core.Notice)
+	lease   time.Duration
+	ctx     context.Context // ends with the session
 	running sync.WaitGroup
 
 	mu      sync.Mutex
-	tickets map[core.Ticket]watch // nil once closed
+	end     context.CancelFunc // under mu, so that no goroutine starts after it
+	tickets map[core.Ticket]watch
 }
 
 type watch struct {
@@ -27,7 +33,50 @@ type watch struct {
 }
 
 func newWaits(client *clientv3.Client, settings core.Settings) *waits {
-	return &waits{client: client, notify: settings.Notify, tickets: map[core.Ticket]watch{}}
+	ws := &waits{client: client, notify: settings.Notify, lease: settings.Lease, tickets: map[core.Ticket]watch{}}
+	ws.ctx, ws.end = context.WithCancel(context.Background())
+	return ws
+}
+
+// commit sends a transaction that may create t, and returns by the time ctx ends.
+//
+// Cancelling the request would not stop etcd from applying it, perhaps after
+// the Locker's release, and t would then block its key for a lease. So the
+// request runs on, and a late answer becomes a notice, on which the Locker
+// releases t again.
+func (ws *waits) commit(ctx context.Context, t core.Ticket, ops []clientv3.Op) (*clientv3.TxnResponse, error) {
+	type answer struct {
+		resp *clientv3.TxnResponse
+		err  error
+	}
+	answered := make(chan answer) // unbuffered: the caller gets it or the notice is sent
+
+	ws.mu.Lock()
+	if err := cmp.Or(ctx.Err(), ws.ctx.Err()); err != nil {
+		ws.mu.Unlock()
+		return nil, err
+	}
+	request, cancel := context.WithCancel(ws.ctx)
+	ws.running.Go(func() {
+		defer cancel()
+		resp, err := ws.client.Txn(request).Then(ops...).Commit()
+		select {
+		case answered <- answer{resp, err}:
+		case <-ctx.Done():
+			if err == nil {
+				ws.notify(core.Notice{Ticket: t})
+			}
+		}
+	})
+	ws.mu.Unlock()
+
+	select {
+	case a := <-answered:
+		return a.resp, a.err
+	case <-ctx.Done():
+		time.AfterFunc(ws.lease, cancel)
+		return nil, ctx.Err()
+	}
 }
 
 // has reports whether t was waiting when it was last seen.
@@ -42,7 +91,7 @@ func (ws *waits) has(t core.Ticket) bool {
 func (ws *waits) follow(t core.Ticket, st standing) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	if ws.tickets == nil {
+	if ws.ctx.Err() != nil {
 		return
 	}
 	if w, ok := ws.tickets[t]; ok {
@@ -52,10 +101,10 @@ func (ws *waits) follow(t core.Ticket, st standing) {
 		w.stop()
 	}
 	// A member that is cut off from the others would otherwise just stay silent.
-	ctx, stop := context.WithCancel(clientv3.WithRequireLeader(context.Background()))
+	ctx, stop := context.WithCancel(clientv3.WithRequireLeader(ws.ctx))
 	ws.tickets[t] = watch{blocker: st.blocker.CreateRevision, ctx: ctx, stop: stop}
 	ws.running.Go(func() {
-		gone := ws.await(ctx, st)
+		gone := ws.await(ctx, st) && ctx.Err() == nil
 		stop() // first, so that the Acquire which the notice prompts can watch again
 		if gone {
 			ws.notify(core.Notice{Ticket: t})
@@ -96,10 +145,7 @@ func (ws *waits) forget(t core.Ticket) {
 
 func (ws *waits) close() {
 	ws.mu.Lock()
-	for _, w := range ws.tickets {
-		w.stop()
-	}
-	ws.tickets = nil
+	ws.end()
 	ws.mu.Unlock()
 	ws.running.Wait()
 }

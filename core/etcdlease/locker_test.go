@@ -1,0 +1,77 @@
+package etcdlease_test
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/core/etcdlease"
+	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/redislease"
+)
+
+func newLocker(tb testing.TB, m member, opts ...core.Option) *core.Locker {
+	tb.Helper()
+	opts = append(opts, core.WithLease(longLease), core.WithStoreTimeout(testserver.Patience))
+	l := must(core.New("shop", etcdlease.New(connect(tb, m.addr)), opts...))(tb)
+	tb.Cleanup(func() {
+		if err := l.Close(patiently(tb)); err != nil {
+			tb.Error(err)
+		}
+	})
+	return l
+}
+
+func TestOnceKeepsItsRecordsElsewhere(t *testing.T) {
+	t.Parallel()
+	m, ctx := startEtcd(t), patiently(t)
+	records := core.WithRecords(redislease.New(testredis.Start(t, testredis.Config{}).Client()))
+	runs := 0
+	charge := func(l *core.Locker) (result []byte, replayed bool, err error) {
+		return l.Once(ctx, "order:7", nil, func(ctx context.Context) ([]byte, error) {
+			return []byte("receipt"), l.Do(ctx, key, func(context.Context) error {
+				runs++
+				if n := len(stored(t, m.client)); n != 1 {
+					t.Errorf("etcd holds %d keys, want the lock alone", n)
+				}
+				return nil
+			})
+		})
+	}
+
+	_, _, err := charge(newLocker(t, m))
+	wantError(t, err, errors.ErrUnsupported)
+	for _, wantReplay := range []bool{false, true} {
+		result, replayed, err := charge(newLocker(t, m, records))
+		if string(result) != "receipt" || replayed != wantReplay || err != nil || runs != 1 {
+			t.Errorf("Once = %q, %t, %v after %d runs; want replayed %t after one", result, replayed, err, runs, wantReplay)
+		}
+	}
+}
+
+// With a lease of an hour, one ticket left behind would block its key for good.
+func TestCancelledCallersLeaveNoTicket(t *testing.T) {
+	t.Parallel()
+	m := startEtcd(t)
+	l := newLocker(t, m)
+	var wg sync.WaitGroup
+	for worker := range 4 {
+		wg.Go(func() {
+			for i := range 100 {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*20*time.Microsecond)
+				err := l.Do(ctx, strconv.Itoa(worker*100+i), func(context.Context) error { return nil })
+				cancel()
+				if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	await(t, "tickets to be withdrawn", 0, func() int { return len(stored(t, m.client)) })
+}
