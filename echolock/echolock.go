@@ -1,0 +1,132 @@
+// Package echolock is tierlock's middleware for Echo. Package middleware has
+// the options, and says what is promised. Echo has a package of that name too,
+// so import one of them under another:
+//
+//	echomw "github.com/labstack/echo/v4/middleware"
+package echolock
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/labstack/echo/v4"
+
+	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/middleware"
+)
+
+// Lock lets one write at a time reach each resource. By default the resource is
+// the path up to its last parameter, so PUT /products/42 and
+// POST /products/42/buy take turns. It panics on a bad set-up.
+func Lock(l *core.Locker, opts ...middleware.LockOption) echo.MiddlewareFunc {
+	return adapt(middleware.NewLock(l, opts...))
+}
+
+// Idempotent runs the handler once for each Idempotency-Key of each caller, and
+// replays its response to retries. Put it after authentication. It panics on a
+// bad set-up.
+//
+// To store the answer to an error that the handler returns, it has Echo's
+// HTTPErrorHandler render it at once. Outer middleware still gets the error,
+// but can no longer change the response.
+func Idempotent(l *core.Locker, caller middleware.Part, opts ...middleware.IdempotentOption) echo.MiddlewareFunc {
+	return adapt(middleware.NewIdempotent(l, caller, opts...))
+}
+
+func adapt(policy *middleware.Policy) echo.MiddlewareFunc {
+	routes := new(routeTable) // Echo calls the function below for every request
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			if !policy.Covers(c.Request().Method) {
+				return next(c)
+			}
+			a := &adapter{c: c, next: next, routes: routes}
+			outer := c.Response()
+			policy.Serve(a, clientWriter{outer}, c.Request())
+			if a.rendered {
+				// Echo will hand the error to its handler again, and not every
+				// handler checks Committed before it writes.
+				done := echo.NewResponse(mutedWriter(outer.Header().Clone()), c.Echo())
+				done.Status, done.Size, done.Committed = outer.Status, outer.Size, true
+				c.SetResponse(done)
+			}
+			return a.err
+		}
+	}
+}
+
+type adapter struct {
+	c        echo.Context
+	next     echo.HandlerFunc
+	routes   *routeTable
+	params   [4]middleware.RouteParam
+	response echo.Response // the handler's
+	err      error
+	rendered bool // err is in the response already
+}
+
+func (a *adapter) Route() middleware.Route { return a.routes.find(a.c, a.params[:0]) }
+
+func (a *adapter) Value(key any) any {
+	if name, ok := key.(string); ok {
+		return a.c.Get(name)
+	}
+	return nil
+}
+
+func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
+	c, inner := a.c, &a.response
+	if _, unprotected := w.(clientWriter); unprotected {
+		a.err = a.next(c)
+		return 0
+	}
+
+	// The handler gets a Response of its own. The outer one stays uncommitted,
+	// and runs its Before hooks, only when the client is really written to.
+	outer, request := c.Response(), c.Request()
+	*inner = *echo.NewResponse(w, c.Echo())
+	inner.Status = outer.Status
+	c.SetResponse(inner)
+	c.SetRequest(r)
+	defer func() {
+		if last := c.Request(); last != r { // keep what inner middleware added, but not the guard's end
+			request = last.WithContext(context.WithoutCancel(last.Context()))
+		}
+		c.SetRequest(request)
+		c.SetResponse(outer)
+		if !inner.Committed { // its hooks are still due, for whoever answers now
+			inner.Writer = mutedWriter(outer.Header())
+			outer.Before(func() { inner.WriteHeader(outer.Status) })
+			outer.After(func() { _, _ = inner.Write(nil) })
+		}
+	}()
+
+	if a.err = a.next(c); a.err != nil && store {
+		if !c.Response().Committed {
+			c.Error(a.err)
+		}
+		if a.rendered = inner.Committed; !a.rendered {
+			return 0
+		}
+	}
+	return http.StatusOK
+}
+
+// A clientWriter keeps Echo from taking a status such as 103 for the final one.
+type clientWriter struct{ *echo.Response }
+
+func (w clientWriter) WriteHeader(status int) {
+	if status < http.StatusOK && status != http.StatusSwitchingProtocols {
+		w.Writer.WriteHeader(status)
+	} else {
+		w.Response.WriteHeader(status)
+	}
+}
+
+// A mutedWriter is a header, and drops everything else.
+type mutedWriter http.Header
+
+func (w mutedWriter) Header() http.Header       { return http.Header(w) }
+func (mutedWriter) WriteHeader(int)             {}
+func (mutedWriter) Write(p []byte) (int, error) { return len(p), nil }
+func (mutedWriter) Flush()                      {}

@@ -1,0 +1,123 @@
+// Package ginlock is tierlock's middleware for Gin. Package middleware has the
+// options, and says what is promised.
+//
+// In a handler, c itself counts as the lock's context when passed to tierlock.
+// But c.Done ignores the request's context unless the engine's
+// ContextWithFallback is on, so give c.Request.Context() to a database.
+package ginlock
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/middleware"
+)
+
+// Lock lets one write at a time reach each resource. By default the resource is
+// the path up to its last parameter, so PUT /products/42 and
+// POST /products/42/buy take turns. It panics on a bad set-up.
+func Lock(l *core.Locker, opts ...middleware.LockOption) gin.HandlerFunc {
+	return adapt(middleware.NewLock(l, opts...))
+}
+
+// Idempotent runs the handler once for each Idempotency-Key of each caller, and
+// replays its response to retries. Put it after authentication. It panics on a
+// bad set-up.
+func Idempotent(l *core.Locker, caller middleware.Part, opts ...middleware.IdempotentOption) gin.HandlerFunc {
+	return adapt(middleware.NewIdempotent(l, caller, opts...))
+}
+
+func adapt(policy *middleware.Policy) gin.HandlerFunc {
+	return func(c *gin.Context) {
+		if !policy.Covers(c.Request.Method) {
+			return
+		}
+		// An earlier ShouldBindBodyWith has moved the body here.
+		cached, _ := c.Get(gin.BodyBytesKey)
+		if body, ok := cached.([]byte); ok {
+			c.Request.Body = io.NopCloser(bytes.NewReader(body))
+		}
+		a := &adapter{c: c, client: clientWriter{ResponseWriter: c.Writer}}
+		policy.Serve(a, &a.client, c.Request)
+		a.client.commit()
+		if !a.ran {
+			c.Abort()
+		}
+	}
+}
+
+type adapter struct {
+	c       *gin.Context
+	client  clientWriter
+	handler handlerWriter
+	params  [4]middleware.RouteParam
+	ran     bool
+}
+
+func (a *adapter) Route() middleware.Route {
+	pattern := a.c.FullPath()
+	route := middleware.Route{NotFound: pattern == "", Pattern: pattern, Params: a.params[:0]}
+	for _, param := range a.c.Params {
+		value := param.Value
+		// With UnescapePathValues off, Gin may leave the value encoded.
+		if strings.Contains(value, "%") && !strings.Contains(a.c.Request.URL.Path, value) {
+			if decoded, err := url.PathUnescape(value); err == nil {
+				value = decoded
+			}
+		}
+		if before, ok := strings.CutSuffix(pattern, param.Key); ok && strings.HasSuffix(before, "*") {
+			value = strings.TrimPrefix(value, "/") // only Gin's catch-all has it
+		}
+		route.Params = append(route.Params, middleware.RouteParam{Name: param.Key, Value: value})
+	}
+	return route
+}
+
+func (a *adapter) Value(key any) any {
+	value, _ := a.c.Get(key)
+	return value
+}
+
+func (a *adapter) Next(w http.ResponseWriter, r *http.Request, _ bool) int {
+	c, inner := a.c, &a.handler
+	if a.ran = true; w == &a.client {
+		c.Next()
+		return 0
+	}
+
+	outer, request, errs := c.Writer, c.Request, len(c.Errors)
+	outerContext, _ := c.Get(core.ContextKey)
+	*inner = handlerWriter{ResponseWriter: outer, buffer: w, status: outer.Status(), size: -1}
+	c.Writer, c.Request = inner, r
+	c.Set(core.ContextKey, r.Context())
+	defer func() {
+		if outerContext != nil {
+			c.Set(core.ContextKey, outerContext)
+		} else {
+			c.Delete(core.ContextKey)
+		}
+		if c.Request != r { // keep what inner middleware added, but not the guard's end
+			request = c.Request.WithContext(context.WithoutCancel(c.Request.Context()))
+		}
+		c.Request = request
+		// An inner gzip writer stays, as it would without tierlock, to mend its
+		// headers for whoever answers now.
+		if inner.Written() || c.Writer == inner {
+			c.Writer = outer
+		}
+		inner.detach()
+	}()
+
+	c.Next()
+	if len(c.Errors) > errs || outer.Written() { // HandleContext writes past any wrapper
+		return 0
+	}
+	return inner.status
+}

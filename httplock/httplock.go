@@ -1,0 +1,70 @@
+// Package httplock is tierlock's middleware for net/http and chi, and has a
+// page that shows who waits for whom. Package middleware has the options, and
+// says what is promised.
+//
+// The middleware learns the route from an [http.ServeMux] or a chi router that
+// it is inside of, or that it wraps directly. With any other router, name the
+// key with [middleware.WithKey].
+package httplock
+
+import (
+	"net/http"
+
+	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/middleware"
+)
+
+// Lock lets one write at a time reach each resource. By default the resource is
+// the path up to its last parameter, so PUT /products/42 and
+// POST /products/42/buy take turns. It panics on a bad set-up.
+func Lock(l *core.Locker, opts ...middleware.LockOption) func(http.Handler) http.Handler {
+	return adapt(middleware.NewLock(l, opts...))
+}
+
+// Idempotent runs the handler once for each Idempotency-Key of each caller, and
+// replays its response to retries. Put it after authentication. It panics on a
+// bad set-up.
+func Idempotent(l *core.Locker, caller middleware.Part, opts ...middleware.IdempotentOption) func(http.Handler) http.Handler {
+	return adapt(middleware.NewIdempotent(l, caller, opts...))
+}
+
+func adapt(policy *middleware.Policy) func(http.Handler) http.Handler {
+	return func(next http.Handler) http.Handler {
+		if next == nil {
+			panic("tierlock: the handler to wrap is nil; for the default mux, pass http.DefaultServeMux")
+		}
+		return &handler{policy, next}
+	}
+}
+
+type handler struct {
+	policy *middleware.Policy
+	next   http.Handler
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if h.policy.Covers(r.Method) {
+		h.policy.Serve(&adapter{next: h.next, r: r}, w, r)
+	} else {
+		h.next.ServeHTTP(w, r)
+	}
+}
+
+type adapter struct {
+	next   http.Handler
+	r      *http.Request
+	params [4]middleware.RouteParam
+}
+
+func (a *adapter) Route() middleware.Route {
+	route := findRoute(a.next, a.r, a.params[:0])
+	route.Prefix = strippedPrefix(a.r)
+	return route
+}
+
+func (a *adapter) Value(any) any { return nil }
+
+func (a *adapter) Next(w http.ResponseWriter, r *http.Request, _ bool) int {
+	a.next.ServeHTTP(w, r)
+	return http.StatusOK
+}

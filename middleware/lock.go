@@ -1,0 +1,177 @@
+package middleware
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+const defaultWait = 5 * time.Second
+
+var errNoRoute = errors.New("the route is unknown, so there is no default key; " +
+	"wrap the ServeMux itself or a handler registered on it, or name the key with middleware.WithKey")
+
+type lock struct {
+	*Policy
+	sources     []func(*Request) ([]string, error) // none means the default key
+	methods     []string                           // none means the unsafe ones
+	sharedReads bool
+	options     []core.LockOption
+}
+
+// NewLock returns the policy behind each adapter's Lock. It panics on a bad set-up.
+func NewLock(l *core.Locker, opts ...LockOption) *Policy {
+	m := &lock{Policy: newPolicy(l), options: []core.LockOption{core.Wait(defaultWait)}}
+	for _, opt := range opts {
+		if opt == nil {
+			panic(nilOption)
+		}
+		opt.applyLock(m)
+	}
+	if err := l.Check(m.appendOptions(nil, http.MethodGet)...); err != nil {
+		panic(fmt.Sprintf("tierlock: change the options of Lock, or the back end: %v", err))
+	}
+	m.covers, m.protect = m.locks, m.serve
+	return m.Policy
+}
+
+func (m *lock) locks(method string) bool {
+	if m.methods == nil {
+		return unsafeMethod(method) || m.shares(method)
+	}
+	return slices.Contains(m.methods, method) || m.shares(method)
+}
+
+func (m *lock) shares(method string) bool {
+	return m.sharedReads && (method == http.MethodGet || method == http.MethodHead)
+}
+
+func (m *lock) appendOptions(opts []core.LockOption, method string) []core.LockOption {
+	opts = append(opts, m.options...)
+	if m.shares(method) {
+		opts = append(opts, core.Shared())
+	}
+	return opts
+}
+
+func (m *lock) serve(x *exchange) error {
+	var room [2]string
+	keys := room[:0]
+	for _, source := range m.sources {
+		more, err := source(&x.Request)
+		if err != nil {
+			return err
+		}
+		keys = append(keys, more...)
+	}
+	if m.sources == nil {
+		if x.route.Pattern == "" {
+			return misconfigured(errNoRoute)
+		}
+		key := x.route.resourceKey()
+		if key == "" {
+			m.warnOnce(x.original, x.route.Pattern, "tierlock: this route has no parameter, so it runs unlocked; name a key with middleware.WithKey, or silence this with middleware.WithSkip")
+			x.pass()
+			return nil
+		}
+		keys = append(keys, key)
+	}
+
+	// Reading first keeps a slow upload out of the lock, and lets an HTTP/1
+	// server notice a client that leaves the queue. A read error is the
+	// handler's to find.
+	x.body.fill(readAhead)
+	guard, err := m.acquire(x, keys)
+	if err != nil {
+		return lockRefusal(err, keys)
+	}
+	m.hold(x, guard)
+	_ = x.response.send() // it fails only if the client has gone
+	return nil
+}
+
+func (m *lock) acquire(x *exchange, keys []string) (*core.Guard, error) {
+	var room [6]core.LockOption
+	opts := m.appendOptions(append(room[:0], core.Named(x.route.Pattern)), x.Method)
+	ctx := x.scope.enter(x.original.Context())
+
+	defer x.pauseTimeouts().resume()
+	if len(keys) == 1 {
+		return m.locker.Lock(ctx, keys[0], opts...)
+	}
+	return m.locker.LockAll(ctx, slices.Clone(keys), opts...) // the copy keeps keys off the heap
+}
+
+func (m *lock) hold(x *exchange, guard *core.Guard) {
+	// The work is done whatever Unlock says, so the client must hear of it.
+	// The Locker logs a lost lease or a failed release.
+	defer func() { _ = guard.Unlock() }()
+	x.scope.guard = guard
+	x.run(guard.Context(), false)
+}
+
+func lockRefusal(err error, keys []string) *Refusal {
+	switch {
+	case errors.Is(err, core.ErrInvalidKey):
+		return refusal(CodeInvalidKey, keyProblem(keys), err)
+	case errors.Is(err, core.ErrBusy):
+		return refusal(CodeLockBusy, "Another request is using this resource.", err)
+	case gaveUp(err):
+		return refusal(CodeLockTimeout, "The wait for other requests that use this resource ran out.", err)
+	default:
+		return lockerRefusal(err)
+	}
+}
+
+func keyProblem(keys []string) string {
+	for _, key := range keys {
+		if key == "" || len(key) > core.MaxKeyLen {
+			return fmt.Sprintf("The request names a key of %d bytes, and a key has 1 to %d.", len(key), core.MaxKeyLen)
+		}
+	}
+	return fmt.Sprintf("The request names %d keys, and must name 1 to %d.", len(keys), core.MaxKeys)
+}
+
+// A template makes the keys of one WithKey.
+type template struct {
+	name  string
+	parts []Part
+	list  int // the index of the part that is a list, or -1
+}
+
+func (t template) keys(r *Request) (keys []string, err error) {
+	var room [4]string
+	values, elements := room[:0], []string(nil)
+	for i, part := range t.parts {
+		var value string
+		if i == t.list {
+			elements, err = part.values(r)
+		} else {
+			value, err = part.value(r)
+		}
+		if err != nil {
+			return nil, err
+		}
+		values = append(values, value)
+	}
+	if t.list < 0 {
+		return []string{core.Key(t.name, values...)}, nil
+	}
+	// A repeated element counts once. Counting first keeps a long list from
+	// being multiplied by the other parts.
+	elements = slices.Compact(slices.Sorted(slices.Values(elements)))
+	if len(elements) > core.MaxKeys {
+		return nil, invalidKey("%s", keyProblem(elements))
+	}
+	for _, values[t.list] = range elements {
+		keys = append(keys, core.Key(t.name, values...))
+		if len(keys[len(keys)-1]) > core.MaxKeyLen {
+			return nil, invalidKey("%s", keyProblem(keys))
+		}
+	}
+	return keys, nil
+}

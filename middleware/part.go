@@ -1,0 +1,286 @@
+package middleware
+
+import (
+	"bytes"
+	"encoding"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
+	"strconv"
+)
+
+// A Part is one piece of a key, read from a request. If the client left it out
+// or empty, or gave it twice with different values, the request gets a 400 that
+// names it. If the program got it wrong, the request gets a logged 500.
+type Part struct {
+	name string // for the client, as the start of a sentence
+
+	// A Part has one of these three. A missing value is "".
+	one    func(*Request) (string, error)
+	each   func(*Request) ([]string, error)
+	anyone bool
+}
+
+// Param is a path parameter of the route, with percent-encoding undone once.
+func Param(name string) Part {
+	needName("Param", name)
+	return Part{name: fmt.Sprintf("The path parameter %q", name), one: func(r *Request) (string, error) {
+		value, ok := r.param(name)
+		if !ok && r.Route() == "" {
+			value = r.PathValue(name) // a router that no adapter knows may set it
+			ok = value != ""
+		}
+		if !ok {
+			return "", misconfigured(fmt.Errorf("middleware.Param(%q): the route %q has no such parameter", name, r.Route()))
+		}
+		return value, nil
+	}}
+}
+
+// Query is a parameter of the URL's query.
+func Query(name string) Part {
+	needName("Query", name)
+	return repeatable(fmt.Sprintf("The query parameter %q", name), func(r *Request) []string {
+		return r.URL.Query()[name]
+	})
+}
+
+// Header is a request header. A client can send any value, so a header names a
+// caller only if it is a credential, or if a gateway that you trust sets it.
+func Header(name string) Part {
+	name = headerName("Header", name)
+	return repeatable(fmt.Sprintf("The %s header", name), func(r *Request) []string {
+		if name == "Host" {
+			return []string{r.Host} // net/http takes it out of the header
+		}
+		return r.Header[name]
+	})
+}
+
+func repeatable(name string, read func(*Request) []string) Part {
+	return Part{name: name, one: func(r *Request) (string, error) {
+		var value string
+		for i, next := range read(r) {
+			if i > 0 && next != value {
+				return "", invalidKey("%s is repeated with conflicting values.", name)
+			}
+			value = next
+		}
+		return value, nil
+	}}
+}
+
+// Value is what earlier middleware, such as authentication, stored under key
+// with the framework's c.Set or in the request's context. It must be a string,
+// an integer or an [encoding.TextMarshaler].
+func Value(key any) Part {
+	if key == nil || !reflect.ValueOf(key).Comparable() {
+		panic(fmt.Sprintf("tierlock: middleware.Value(%#v): pass the key that the value is stored under", key))
+	}
+	name := "The value that identifies the request"
+	if reflect.TypeOf(key).Kind() == reflect.String {
+		name = fmt.Sprintf("The value %q", key)
+	}
+	absent := fmt.Sprintf("tierlock: refused a request with no value under %#v; if it was authenticated, put tierlock after the middleware that sets the value", key)
+	return Part{name: name, one: func(r *Request) (string, error) {
+		value := r.Value(key)
+		if value == nil {
+			r.x.policy.warnOnce(r.Request, r.Route(), absent)
+			return "", nil
+		}
+		text, err := valueText(value)
+		if err != nil {
+			return "", misconfigured(fmt.Errorf("middleware.Value(%#v): %w", key, err))
+		}
+		return text, nil
+	}}
+}
+
+func valueText(value any) (string, error) {
+	v := reflect.ValueOf(value)
+	if marshaler, ok := value.(encoding.TextMarshaler); ok {
+		if v.Kind() == reflect.Pointer && v.IsNil() {
+			return "", nil
+		}
+		text, err := marshaler.MarshalText()
+		return string(text), err
+	}
+	switch {
+	case v.Kind() == reflect.String:
+		return v.String(), nil
+	case v.CanInt():
+		return strconv.FormatInt(v.Int(), 10), nil
+	case v.CanUint():
+		return strconv.FormatUint(v.Uint(), 10), nil
+	}
+	return "", fmt.Errorf("the value is a %T; store a string, an integer or a TextMarshaler, or read it with middleware.Func", value)
+}
+
+const jsonField = "The key field of the JSON body"
+
+// JSON is a field of the request's body. It decodes the body into a T with
+// encoding/json, so with the handler's own type both see the same value, even
+// if a field is repeated or spelled in another case.
+func JSON[T any](pick func(T) string) Part {
+	needFunc("JSON", pick == nil)
+	return Part{name: jsonField, one: func(r *Request) (string, error) { return pickJSON(r, pick) }}
+}
+
+// JSONEach is like [JSON] for a list, such as the SKUs of a cart: [WithKey]
+// makes a key for each element. An empty list is a 400.
+func JSONEach[T any](pick func(T) []string) Part {
+	needFunc("JSONEach", pick == nil)
+	return Part{name: jsonField, each: func(r *Request) ([]string, error) { return pickJSON(r, pick) }}
+}
+
+func pickJSON[T, V any](r *Request, pick func(T) V) (picked V, err error) {
+	data, err := r.Body()
+	if err != nil {
+		return picked, err
+	}
+	// Gin and Echo bind with a Decoder too, which ignores what follows the
+	// value. A byte order mark is for the handler to accept or refuse.
+	var body T
+	if err := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\uFEFF")))).Decode(&body); err != nil {
+		return picked, refusal(CodeInvalidKey, jsonProblem(err), err)
+	}
+	if v := reflect.ValueOf(&body).Elem(); v.Kind() == reflect.Pointer && v.IsNil() {
+		return picked, nil // the body is null
+	}
+	return pick(body), nil
+}
+
+// jsonProblem names the cause without naming Go's types.
+func jsonProblem(err error) string {
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Sprintf("The body is not valid JSON in UTF-8: the fault is at byte %d.", syntax.Offset)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
+		return fmt.Sprintf("The field %q of the JSON body has the wrong type or is out of range.", mismatch.Field)
+	}
+	switch {
+	case errors.Is(err, io.EOF):
+		return "The JSON body is missing or empty."
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return "The JSON body ends too early."
+	default:
+		return "The JSON body does not have the form that this route takes."
+	}
+}
+
+// Func is whatever f returns. An error from f is a 400 whose text the client
+// does not see. To choose the answer, return a [*Refusal].
+func Func(f func(*Request) (string, error)) Part {
+	needFunc("Func", f == nil)
+	return Part{name: "A part of the key", one: f}
+}
+
+// Int is p as a decimal integer: "042" and "+42" are "42". Any other text is a 400.
+func Int(p Part) Part {
+	return p.convert("Int", func(value string) (string, error) {
+		integer, ok := foldInt(value)
+		if !ok {
+			return "", invalidKey("%s is not an integer.", p.name)
+		}
+		return integer, nil
+	})
+}
+
+// Fold is p in lower case: "Ann@Example.com" is "ann@example.com".
+func Fold(p Part) Part {
+	return p.convert("Fold", func(value string) (string, error) { return foldCase(value), nil })
+}
+
+// Anyone, as the caller of Idempotent, shares idempotency keys among all
+// clients: whoever repeats a request and its key gets the response.
+func Anyone() Part { return Part{anyone: true} }
+
+// convert applies f to each value of p that is not missing.
+func (p Part) convert(user string, f func(string) (string, error)) Part {
+	p.needReader(user)
+	if p.each == nil {
+		return Part{name: p.name, one: func(r *Request) (string, error) {
+			value, err := p.one(r)
+			if err != nil || value == "" {
+				return "", err
+			}
+			return f(value)
+		}}
+	}
+	return Part{name: p.name, each: func(r *Request) ([]string, error) {
+		values, err := p.values(r)
+		converted := make([]string, len(values))
+		for i := 0; i < len(values) && err == nil; i++ {
+			converted[i], err = f(values[i])
+		}
+		return converted, err
+	}}
+}
+
+// value reads a Part that has one value, which is not empty.
+func (p Part) value(r *Request) (string, error) {
+	value, err := p.one(r)
+	if err == nil && value == "" {
+		err = p.missing()
+	}
+	return value, err
+}
+
+// values reads a list. Neither it nor any element is empty.
+func (p Part) values(r *Request) ([]string, error) {
+	values, err := p.each(r)
+	if err != nil {
+		return nil, err
+	}
+	if len(values) == 0 {
+		return nil, p.missing()
+	}
+	for i, value := range values {
+		if value == "" {
+			return nil, invalidKey("%s is missing or empty in element %d.", p.name, i)
+		}
+	}
+	return values, nil
+}
+
+func (p Part) missing() *Refusal { return invalidKey("%s is missing or empty.", p.name) }
+
+// The rest check the set-up. Each takes the name of the function that the
+// application called.
+
+func (p Part) needReader(user string) {
+	if p.anyone {
+		panic("tierlock: " + user + " got middleware.Anyone(), which is only for the caller of Idempotent")
+	}
+	if p.one == nil && p.each == nil {
+		panic("tierlock: " + user + " got a zero Part; make one with middleware.Value, Param, Query, Header, JSON or Func")
+	}
+}
+
+func (p Part) needSingle(user string) {
+	if p.needReader(user); p.each != nil {
+		panic("tierlock: " + user + " needs one value; use middleware.JSON in place of JSONEach")
+	}
+}
+
+func needName(user, name string) {
+	if name == "" {
+		panic("tierlock: middleware." + user + " got an empty name; give it one")
+	}
+}
+
+func needFunc(user string, isNil bool) {
+	if isNil {
+		panic("tierlock: middleware." + user + " got a nil function; give it one")
+	}
+}
+
+func headerName(user, name string) string {
+	if !isToken(name) {
+		panic(fmt.Sprintf("tierlock: middleware.%s(%q): pass the name of a header, such as \"X-Account\"", user, name))
+	}
+	return http.CanonicalHeaderKey(name)
+}
