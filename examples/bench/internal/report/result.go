@@ -1,0 +1,159 @@
+// Package report turns the benchmark's samples into tables and a chart.
+package report
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A Sample is the outcome of one trial.
+type Sample struct {
+	Rate  float64       `json:"sections_per_second"`
+	P99   time.Duration `json:"p99_wait_ns"`
+	Worst time.Duration `json:"worst_wait_ns"`
+	// Commands and CPU are the lock's Redis's, for each section.
+	Commands float64       `json:"redis_commands"`
+	CPU      time.Duration `json:"redis_cpu_ns"`
+	// Share is what the least-served process got. An equal share is 1.
+	Share      float64 `json:"least_share"`
+	Errors     int64   `json:"errors"`
+	FirstError string  `json:"first_error,omitempty"`
+	Overlaps   int64   `json:"overlaps"`
+}
+
+// A Role is a contender's part in a comparison.
+type Role string
+
+// A Subject is compared with the best Peer, and with the Limit.
+const (
+	Subject Role = "subject"
+	Peer    Role = "peer"
+	Limit   Role = "limit"
+)
+
+// A Line is one contender's samples, of which there is at least one.
+type Line struct {
+	Name     string   `json:"name"`
+	Settings string   `json:"settings"`
+	Role     Role     `json:"role"`
+	Samples  []Sample `json:"samples"`
+}
+
+// Overall takes medians, except that nothing bad is dropped as an outlier: it
+// adds up errors and overlaps, and keeps the worst wait of all.
+func (l Line) Overall() Sample {
+	o := Sample{
+		Rate:     median(l.Samples, func(s Sample) float64 { return s.Rate }),
+		P99:      median(l.Samples, func(s Sample) time.Duration { return s.P99 }),
+		Commands: median(l.Samples, func(s Sample) float64 { return s.Commands }),
+		CPU:      median(l.Samples, func(s Sample) time.Duration { return s.CPU }),
+		Share:    median(l.Samples, func(s Sample) float64 { return s.Share }),
+	}
+	for _, s := range l.Samples {
+		o.Worst = max(o.Worst, s.Worst)
+		o.Errors += s.Errors
+		o.FirstError = cmp.Or(o.FirstError, s.FirstError)
+		o.Overlaps += s.Overlaps
+	}
+	return o
+}
+
+// spread is half the range of the rates, as a fraction of their median.
+func (l Line) spread() float64 {
+	byRate := func(a, b Sample) int { return cmp.Compare(a.Rate, b.Rate) }
+	return (slices.MaxFunc(l.Samples, byRate).Rate - slices.MinFunc(l.Samples, byRate).Rate) / 2 / l.Overall().Rate
+}
+
+func median[T float64 | time.Duration](samples []Sample, pick func(Sample) T) T {
+	values := make([]T, len(samples))
+	for i, s := range samples {
+		values[i] = pick(s)
+	}
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}
+
+// A Result is one run of one row.
+type Result struct {
+	Hardware string        `json:"hardware"`
+	Server   string        `json:"server"`
+	Date     string        `json:"date"`
+	Rounds   int           `json:"rounds"`
+	Duration time.Duration `json:"duration_ns"`
+	// Metered says that the samples have Commands and CPU.
+	Metered bool `json:"metered"`
+	// Witnessed says that sections shared keys, so that they could overlap.
+	Witnessed bool   `json:"witnessed"`
+	Lines     []Line `json:"lines"`
+}
+
+// Excluded returns an error if the witness objected to any contender.
+func (r *Result) Excluded() error {
+	var errs []error
+	for _, l := range r.Lines {
+		if n := l.Overall().Overlaps; n > 0 {
+			errs = append(errs, fmt.Errorf("%s does not exclude: the witness saw %d overlaps", l.Name, n))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// best returns the fastest line in a role.
+func (r *Result) best(role Role) (best Line, ok bool) {
+	for _, l := range r.Lines {
+		if l.Role == role && (!ok || l.Overall().Rate > best.Overall().Rate) {
+			best, ok = l, true
+		}
+	}
+	return best, ok
+}
+
+// fairShare is the least that any process should get of an equal share.
+const fairShare = 0.8
+
+// A Target is what tierlock sets out to reach in a row.
+type Target struct {
+	// Ratio is to the best peer's rate. Zero is no target.
+	Ratio float64
+	// Fair asks for a fair share, and a p99 wait below every peer's.
+	Fair bool
+}
+
+// A Heading describes a row.
+type Heading struct {
+	Name, About string
+	Size        string // processes by goroutines
+	Target      Target
+}
+
+// A Row has a nil Result if it has not been measured.
+type Row struct {
+	Heading
+	*Result
+}
+
+// misses lists where a subject falls short of the row's target.
+func (r Row) misses(subject Sample, bestPeer Line) (missed []string) {
+	if subject.Overlaps > 0 {
+		missed = append(missed, "exclusion")
+	}
+	if subject.Errors > 0 {
+		missed = append(missed, "errors")
+	}
+	if subject.Rate < r.Target.Ratio*bestPeer.Overall().Rate {
+		missed = append(missed, "ratio")
+	}
+	if !r.Target.Fair {
+		return missed
+	}
+	if subject.Share < fairShare {
+		missed = append(missed, "share")
+	}
+	if slices.ContainsFunc(r.Lines, func(l Line) bool { return l.Role == Peer && l.Overall().P99 <= subject.P99 }) {
+		missed = append(missed, "p99")
+	}
+	return missed
+}

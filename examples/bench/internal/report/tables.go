@@ -1,0 +1,183 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+)
+
+const (
+	none    = "–"
+	pending = "TBD"
+)
+
+// Section is a row's heading and its table of contenders, in Markdown.
+func (r Row) Section() string {
+	text := fmt.Sprintf("### %s: %s\n\n", r.Name, r.About)
+	if r.Result == nil {
+		return text + pending + "\n"
+	}
+	text += fmt.Sprintf("%s on %s, %s of %v.\n\n", r.Size, r.Server, english.Plural(r.Rounds, "round", ""), r.Duration)
+	cells := [][]string{{"lock", "settings", "sections/s", "±", "p99 wait", "worst wait", "least share", "errors", "overlaps"}}
+	if r.Metered {
+		cells[0] = slices.Insert(cells[0], 6, "Redis commands", "Redis CPU")
+	}
+	var notes string
+	for _, l := range r.Lines {
+		o := l.Overall()
+		overlaps, spread := none, none
+		if r.Witnessed {
+			overlaps = humanize.Comma(o.Overlaps)
+		}
+		if len(l.Samples) > 1 {
+			spread = percent(l.spread())
+		}
+		line := []string{l.Name, l.Settings, number(o.Rate), spread, duration(o.P99), duration(o.Worst)}
+		switch {
+		case r.Metered && l.Role == Limit:
+			line = append(line, none, none)
+		case r.Metered:
+			line = append(line, number(o.Commands), duration(o.CPU))
+		}
+		cells = append(cells, append(line, percent(o.Share), humanize.Comma(o.Errors), overlaps))
+		if o.Errors > 0 {
+			notes += fmt.Sprintf("\nThe first error of %s:\n\n    %q\n", l.Name, o.FirstError)
+		}
+	}
+	return text + table(cells, "llrrrrrrrrr") + notes
+}
+
+// Summary sets each row's subjects beside the best peer and the target.
+func Summary(rows []Row) string {
+	cells := [][]string{{"row", "workload", "sections/s", "best peer", "its sections/s", "ratio", "target", "of the limit", "verdict"}}
+	for _, r := range rows {
+		target := none
+		if r.Target.Ratio > 0 {
+			target = times(r.Target.Ratio)
+		}
+		if r.Result == nil {
+			cells = append(cells, []string{r.Name, r.About, pending, pending, pending, pending, target, pending, pending})
+			continue
+		}
+		for _, l := range r.Lines {
+			if l.Role == Subject {
+				cells = append(cells, r.summarize(l, target))
+			}
+		}
+	}
+	return table(cells, "llrlrrrrl")
+}
+
+func (r Row) summarize(subject Line, target string) []string {
+	o := subject.Overall()
+	about, ofLimit := r.About, none
+	if subject.Name != "tierlock" {
+		about += ", " + subject.Name
+	}
+	if limit, ok := r.best(Limit); ok {
+		ofLimit = percent(o.Rate / limit.Overall().Rate)
+	}
+	peer, ok := r.best(Peer)
+	if !ok {
+		return []string{r.Name, about, number(o.Rate), none, none, none, target, ofLimit, none}
+	}
+	verdict := none
+	if missed := r.misses(o, peer); len(missed) > 0 {
+		verdict = "missed: " + strings.Join(missed, ", ")
+	} else if r.Target != (Target{}) {
+		verdict = "met"
+	}
+	rate := peer.Overall().Rate
+	return []string{r.Name, about, number(o.Rate), peer.Name, number(rate), times(o.Rate / rate), target, ofLimit, verdict}
+}
+
+// Hardware says where and when the rows were measured.
+func Hardware(rows []Row) string {
+	var places []string
+	names := make(map[string][]string)
+	for _, r := range rows {
+		if r.Result == nil {
+			continue
+		}
+		place := r.Hardware + ", on " + r.Date
+		if names[place] == nil {
+			places = append(places, place)
+		}
+		names[place] = append(names[place], r.Name)
+	}
+	if len(places) == 0 {
+		return "Hardware: " + pending + ".\n"
+	}
+	if len(places) > 1 {
+		for i, place := range places {
+			places[i] += " (" + strings.Join(names[place], ", ") + ")"
+		}
+	}
+	return "Hardware: " + strings.Join(places, "; ") + ".\n"
+}
+
+// table pads its cells, so that it reads as well in a terminal as on a page.
+// align has an l or an r for each column.
+func table(cells [][]string, align string) string {
+	widths := make([]int, len(cells[0]))
+	for _, line := range cells {
+		for i, cell := range line {
+			widths[i] = max(widths[i], 3, utf8.RuneCountInString(cell))
+		}
+	}
+	rule := make([]string, len(widths))
+	for i, width := range widths {
+		rule[i] = strings.Repeat("-", width)
+		if align[i] == 'r' {
+			rule[i] = rule[i][1:] + ":"
+		} else {
+			widths[i] = -width // pads on the right
+		}
+	}
+	var text strings.Builder
+	for _, line := range slices.Insert(cells, 1, rule) {
+		for i, cell := range line {
+			fmt.Fprintf(&text, "| %*s ", widths[i], cell)
+		}
+		text.WriteString("|\n")
+	}
+	return text.String()
+}
+
+// number keeps three significant digits.
+func number(x float64) string {
+	if math.IsNaN(x) || math.IsInf(x, 0) {
+		return none
+	}
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'e', 2, 64), 64)
+	return humanize.Commaf(rounded)
+}
+
+func times(x float64) string { return withUnit(x, "×") }
+
+func percent(x float64) string { return withUnit(math.Round(100*x), "%") }
+
+func withUnit(x float64, unit string) string {
+	if text := number(x); text != none {
+		return text + unit
+	}
+	return none
+}
+
+func duration(d time.Duration) string {
+	x := float64(d)
+	for _, unit := range []string{" ns", " µs", " ms"} {
+		if x < 999.5 {
+			return withUnit(x, unit)
+		}
+		x /= 1000
+	}
+	return withUnit(x, " s")
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/klauspost/cpuid/v2"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tierlock/tierlock/examples/bench/internal/lag"
+	"github.com/tierlock/tierlock/examples/bench/internal/report"
+	"github.com/tierlock/tierlock/examples/bench/internal/stores"
+)
+
+// measure runs one row, on servers that no other row has used.
+func measure(ctx context.Context, r row, c config, progress io.Writer) (*report.Result, error) {
+	server, err := stores.Start(ctx, r.store)
+	if err != nil {
+		return nil, err
+	}
+	defer server.Close()
+	t := trial{order: order{Load: r.load, Store: server.Store}, duration: c.duration}
+	if r.store == stores.Redis {
+		t.meter = &meter{redis.NewClient(&redis.Options{Addr: server.Addr})}
+		defer t.meter.Close()
+	}
+	if r.load.Stock {
+		second, err := stores.Start(ctx, stores.Redis)
+		if err != nil {
+			return nil, err
+		}
+		defer second.Close()
+		t.Stock = second.Addr
+	}
+	if r.lag > 0 {
+		proxy, err := lag.Start(server.Addr, r.lag)
+		if err != nil {
+			return nil, err
+		}
+		defer proxy.Close()
+		t.Store.Addr = proxy.Addr()
+	}
+
+	samples, err := interleave(len(r.contenders), c.rounds, func(i, round int) (report.Sample, error) {
+		t.Contender = r.contenders[i]
+		name := t.Contender.name()
+		fmt.Fprintf(progress, "%s, round %d of %d: %s (%s)\n", r.name, round+1, c.rounds, name, t.Contender.settings())
+		if c.profiles != "" {
+			t.Profile = filepath.Join(c.profiles, r.name+"-"+name+".pprof")
+		}
+		if err := t.meter.reset(ctx); err != nil {
+			return report.Sample{}, err
+		}
+		sample, err := t.run(ctx)
+		if err != nil {
+			return sample, fmt.Errorf("%s: %w", name, err)
+		}
+		return sample, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	result := &report.Result{
+		Hardware: hardware(), Server: server.Version, Date: time.Now().UTC().Format(time.DateOnly),
+		Rounds: c.rounds, Duration: c.duration, Metered: t.meter != nil, Witnessed: r.load.Keys > 0,
+	}
+	for i, c := range r.contenders {
+		result.Lines = append(result.Lines, report.Line{Name: c.name(), Settings: c.settings(), Role: c.Role, Samples: samples[i]})
+	}
+	return result, nil
+}
+
+// interleave runs each of n contenders once per round. Each round starts with
+// the next one, so that a machine which drifts favours none of them.
+func interleave(n, rounds int, run func(contender, round int) (report.Sample, error)) ([][]report.Sample, error) {
+	samples := make([][]report.Sample, n)
+	for round := range rounds {
+		for step := range n {
+			i := (round + step) % n
+			sample, err := run(i, round)
+			if err != nil {
+				return nil, err
+			}
+			samples[i] = append(samples[i], sample)
+		}
+	}
+	return samples, nil
+}
+
+func hardware() string {
+	return strings.TrimSpace(fmt.Sprintf("%d cores of %s, %s/%s, %s",
+		runtime.NumCPU(), cpuid.CPU.BrandName, runtime.GOOS, runtime.GOARCH, runtime.Version()))
+}

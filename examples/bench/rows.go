@@ -1,0 +1,163 @@
+package main
+
+import (
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/tierlock/tierlock/examples/bench/internal/board"
+	"github.com/tierlock/tierlock/examples/bench/internal/report"
+	"github.com/tierlock/tierlock/examples/bench/internal/stores"
+)
+
+const ms = time.Millisecond
+
+// A workload is what the processes of a trial do.
+type workload struct {
+	Processes  int
+	Goroutines int // in each process
+	// Keys is how many are picked from at random. 0 is a new key each time.
+	Keys int
+	// Stock puts a GET and a SET on a second Redis in the section.
+	Stock bool
+	// Sleep is spent in the section.
+	Sleep time.Duration
+	// Reads is the percentage of sections that only GET.
+	Reads int
+	// HTTP makes each process a Gin server, and its goroutines the clients.
+	HTTP bool
+}
+
+// A row is a workload and the contenders that are compared on it.
+type row struct {
+	name, about string
+	store       stores.Kind
+	lag         time.Duration // added to each round trip to the store
+	load        workload
+	target      report.Target
+	contenders  []contender
+}
+
+var (
+	tierlock   = contender{Library: libTierlock, Role: report.Subject}
+	shared     = contender{Library: libShared, Role: report.Subject}
+	optimistic = contender{Library: libOptimistic, Role: report.Subject}
+	exclusive  = contender{Library: libExclusive, Role: report.Peer}
+	mutex      = contender{Library: libMutex, Role: report.Limit}
+	rwMutex    = contender{Library: libRWMutex, Role: report.Limit}
+
+	hot   = workload{Processes: 4, Goroutines: 64, Keys: 1}
+	stock = workload{Processes: 4, Goroutines: 64, Keys: 1, Stock: true}
+)
+
+// Each peer has the settings that -sweep found fastest for it in that row.
+var redisRows = []row{
+	{
+		name: "hot", about: "one key, empty section", store: stores.Redis, load: hot,
+		target: report.Target{Ratio: 50, Fair: true},
+		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex(), mutex},
+	},
+	{
+		name: "stock", about: "one key, GET and SET", store: stores.Redis, load: stock,
+		target: report.Target{Ratio: 2, Fair: true},
+		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex(), mutex},
+	},
+	{
+		name: "stock-1ms", about: "stock, with the lock's Redis 1 ms away", store: stores.Redis, lag: ms, load: stock,
+		target: report.Target{Ratio: 15, Fair: true},
+		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redislockOn(goRedis, 2*ms).behindMutex(), mutex},
+	},
+	{
+		name: "cold", about: "a new key each time", store: stores.Redis,
+		load:   workload{Processes: 4, Goroutines: 64},
+		target: report.Target{Ratio: 1.5},
+		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedisPiped, 150*ms),
+			rueidislockOn(rueidisPlain), redislockOn(goRedisPiped, 150*ms).behindMutex()},
+	},
+	{
+		name: "solo", about: "one goroutine, a new key each time", store: stores.Redis,
+		load:   workload{Processes: 1, Goroutines: 1},
+		target: report.Target{Ratio: 0.9},
+		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex()},
+	},
+	{
+		name: "http", about: "stock, as requests through Gin", store: stores.Redis,
+		load:       workload{Processes: 4, Goroutines: 64, Keys: 1, Stock: true, HTTP: true},
+		target:     report.Target{Fair: true},
+		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), mutex},
+	},
+	{
+		// With 256 goroutines, one turn each would fill the whole trial.
+		name: "slow", about: "one key, 5 ms section", store: stores.Redis,
+		load:   workload{Processes: 4, Goroutines: 16, Keys: 1, Sleep: 5 * ms},
+		target: report.Target{Fair: true},
+		contenders: []contender{tierlock, redsyncOn(goRedis, 10*ms), redislockOn(goRedis, 10*ms),
+			rueidislockOn(rueidisPlain), redislockOn(goRedis, 10*ms).behindMutex(), mutex},
+	},
+	{
+		name: "reads", about: "one key, 95% reads", store: stores.Redis,
+		load:       workload{Processes: 4, Goroutines: 64, Keys: 1, Stock: true, Reads: 95},
+		contenders: []contender{shared, optimistic, exclusive, rwMutex},
+	},
+	{
+		name: "reads-spread", about: "1,000 keys, 95% reads", store: stores.Redis,
+		load:       workload{Processes: 4, Goroutines: 64, Keys: board.MaxKeys, Stock: true, Reads: 95},
+		contenders: []contender{shared, optimistic, exclusive},
+	},
+}
+
+var storeRows = []row{
+	hotOn(stores.Etcd, "etcd", libEtcd),
+	hotOn(stores.ZooKeeper, "ZooKeeper", libZooKeeper),
+	hotOn(stores.PostgreSQL, "PostgreSQL", libPostgreSQL),
+	hotOn(stores.MySQL, "MySQL or MariaDB", libMySQL),
+}
+
+func hotOn(kind stores.Kind, product string, usual library) row {
+	peer := contender{Library: usual, Role: report.Peer}
+	return row{
+		name: string(kind), about: "hot, on " + product, store: kind, load: hot,
+		target:     report.Target{Ratio: 20, Fair: true},
+		contenders: []contender{tierlock, peer, peer.behindMutex()},
+	}
+}
+
+// control must fail: it shows that the witness can see a broken lock.
+var control = row{
+	name: "control", about: "a mutex in each process, which excludes no other", store: stores.Redis,
+	load:       workload{Processes: 4, Goroutines: 4, Keys: 1, Sleep: 5 * ms},
+	contenders: []contender{{Library: libMutex, Role: report.Peer}},
+}
+
+var published = slices.Concat(redisRows, storeRows)
+
+// swept returns r with every candidate setting for each of its Redis peers.
+func (r row) swept() row {
+	var all []contender
+	for _, c := range r.contenders {
+		if c.Client == "" {
+			all = append(all, c)
+			continue
+		}
+		for _, candidate := range candidates(r.load.Keys > 0, c.TwoTier) {
+			if candidate.name() == c.name() {
+				all = append(all, candidate)
+			}
+		}
+	}
+	r.contenders = all
+	return r
+}
+
+// heading is what a report knows of r before it has run.
+func (r row) heading() report.Heading {
+	return report.Heading{
+		Name: r.name, About: r.about, Target: r.target,
+		Size: english.Plural(r.load.Processes, "process", "") + " × " + english.Plural(r.load.Goroutines, "goroutine", ""),
+	}
+}

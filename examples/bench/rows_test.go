@@ -1,0 +1,74 @@
+package main
+
+import (
+	"io"
+	"slices"
+	"testing"
+
+	"github.com/tierlock/tierlock/examples/bench/internal/report"
+	"github.com/tierlock/tierlock/examples/bench/internal/stores"
+	"github.com/tierlock/tierlock/examples/internal/sale"
+)
+
+func TestEveryRowRuns(t *testing.T) {
+	for _, r := range published {
+		t.Run(r.name, func(t *testing.T) {
+			t.Parallel()
+			r.load.Processes, r.load.Goroutines = min(r.load.Processes, 2), min(r.load.Goroutines, 2)
+			result, err := measure(t.Context(), r, config{duration: 20 * ms, rounds: 1}, io.Discard)
+			need(t, err)
+			if len(result.Lines) != len(r.contenders) {
+				t.Fatalf("%d lines for %d contenders", len(result.Lines), len(r.contenders))
+			}
+			for _, line := range result.Lines {
+				s := line.Overall()
+				if s.Rate <= 0 || s.Errors != 0 || s.Overlaps != 0 || (s.Commands > 0) != (r.store == stores.Redis) {
+					t.Errorf("%s: %+v", line.Name, s)
+				}
+			}
+		})
+	}
+}
+
+func TestSaleOnEachBackEnd(t *testing.T) {
+	for _, kind := range []stores.Kind{stores.Redis, stores.Etcd, stores.ZooKeeper, stores.PostgreSQL, stores.MySQL} {
+		t.Run(string(kind), func(t *testing.T) {
+			t.Parallel()
+			server, err := stores.Start(t.Context(), kind)
+			need(t, err)
+			defer server.Close()
+			result, err := sellOn(t.Context(), server.Store, sale.Plan{Stock: 20, Buyers: 60, Guarded: true})
+			need(t, err)
+			if err := result.Check(); err != nil || result.Orders != 20 {
+				t.Errorf("%d orders: %v", result.Orders, err)
+			}
+		})
+	}
+}
+
+// A setting that the sweep does not try cannot be the best that it found.
+func TestSweepCoversTheChosenSettings(t *testing.T) {
+	for _, r := range published {
+		for _, c := range r.contenders {
+			if !slices.Contains(r.swept().contenders, c) {
+				t.Errorf("%s: the sweep leaves out %s (%s)", r.name, c.name(), c.settings())
+			}
+		}
+	}
+}
+
+func TestPageIsAsGenerated(t *testing.T) {
+	path := copyPage(t, true)
+	page, err := report.OpenPage(path, headings())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := page.Update(); err != nil {
+		t.Fatal(err)
+	}
+	for _, extension := range []string{".md", ".svg"} {
+		if read(t, sibling(path, extension)) != read(t, sibling(docPath, extension)) {
+			t.Errorf("%s does not match the rows and samples: run any row with -write", sibling(docPath, extension))
+		}
+	}
+}
