@@ -71,8 +71,12 @@ linters:
           allow: [$gostd, github.com/tierlock/tierlock/core]
         middleware:
           list-mode: strict
-          files: ["**/middleware/**", "**/httplock/**", "!$test"]
-          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/middleware]
+          files: ["**/middleware/*.go", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$]
+        httplock:
+          list-mode: strict
+          files: ["**/httplock/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/middleware, github.com/go-chi/chi/v5$]
         ginlock:
           list-mode: strict
           files: ["**/ginlock/**", "!$test"]
