@@ -27,7 +27,9 @@ func (t *routeTable) find(c echo.Context, params []middleware.RouteParam) middle
 		router = e.Router()
 	}
 	if c.Path() == "" { // there is no route or, under Pre, none yet
-		c = e.NewContext(r, nil)
+		c = e.AcquireContext()
+		defer e.ReleaseContext(c)
+		c.Reset(r, nil)
 		router.Find(r.Method, echo.GetPath(r), c)
 	}
 	if c.Path() == "" || c.Get(echo.ContextKeyHeaderAllow) != nil || t.notFound(routeID{router, r.Method, c.Path()}) {

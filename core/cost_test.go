@@ -1,0 +1,121 @@
+package core_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+func lockAndUnlock(tb testing.TB, l *core.Locker) {
+	g, err := l.Lock(context.Background(), "stock:42", core.Named("buy"))
+	if err == nil {
+		err = g.Unlock()
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// The one allocation is the Guard, so telemetry without a provider makes none.
+func TestAnUncontendedSectionAllocatesOnce(t *testing.T) {
+	l := newLocker(t, core.InProcess())
+	want(t, "allocations", testing.AllocsPerRun(1000, func() { lockAndUnlock(t, l) }), 1)
+}
+
+func TestAWaiterCostsUnderAKibibyteAndNoGoroutine(t *testing.T) {
+	const waiters = 5000
+	l := newLocker(t, core.InProcess())
+	held := mustLock(t, t.Context(), l, "k")
+	var ready, done sync.WaitGroup
+	start := make(chan struct{})
+	ready.Add(waiters)
+	for range waiters {
+		done.Go(func() {
+			ready.Done()
+			<-start
+			if err := l.Do(t.Context(), "k", func(context.Context) error { return nil }, core.Wait(time.Hour)); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	ready.Wait()
+	before, goroutines := heap(), runtime.NumGoroutine()
+	close(start)
+	for l.Snapshot().Waiters < waiters {
+		time.Sleep(time.Millisecond)
+	}
+	each, more := (heap()-before)/waiters, runtime.NumGoroutine()-goroutines
+	mustUnlock(t, held)
+	done.Wait()
+	if t.Logf("%d bytes for each waiter", each); each >= 1024 || more > 5 {
+		t.Errorf("%d bytes for each waiter, and %d more goroutines", each, more)
+	}
+}
+
+func BenchmarkTracing(b *testing.B) {
+	for _, c := range []struct {
+		name   string
+		option core.Option
+	}{
+		{"off", nil},
+		{"unsampled", core.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.NeverSample())))},
+		{"on", core.WithTracerProvider(sdktrace.NewTracerProvider())},
+		{"metrics", newMeter().option()},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			l := newLocker(b, core.InProcess(), c.option)
+			b.ReportAllocs()
+			for b.Loop() {
+				lockAndUnlock(b, l)
+			}
+		})
+	}
+}
+
+// BenchmarkWaiters gives the cost of a section with a queue of each length.
+func BenchmarkWaiters(b *testing.B) {
+	for _, waiters := range []int{1000, 10_000} {
+		b.Run(strconv.Itoa(waiters), func(b *testing.B) {
+			l := newLocker(b, core.InProcess())
+			held := mustLock(b, b.Context(), l, "stock:42")
+			var (
+				left atomic.Int64
+				wg   sync.WaitGroup
+			)
+			left.Store(int64(b.N))
+			for range waiters {
+				wg.Go(func() {
+					for lockAndUnlock(b, l); left.Add(-1) > 0; {
+						lockAndUnlock(b, l)
+					}
+				})
+			}
+			for l.Snapshot().Waiters < waiters {
+				time.Sleep(time.Millisecond)
+			}
+			b.ReportAllocs()
+			b.ResetTimer()
+			mustUnlock(b, held)
+			wg.Wait()
+		})
+	}
+}
+
+func BenchmarkSnapshot(b *testing.B) {
+	l := newLocker(b, core.InProcess())
+	for i := range 10_000 {
+		mustLock(b, b.Context(), l, fmt.Sprint("key", i))
+	}
+	for b.Loop() {
+		l.Snapshot()
+	}
+}
