@@ -88,6 +88,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - path: example_test\.go
+        linters: [errcheck]
+        source: defer \w+\.Unlock\(\)
 
 formatters:
   enable:

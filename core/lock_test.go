@@ -189,6 +189,25 @@ func TestAFailedCallHoldsNothing(t *testing.T) {
 		synctest.Wait()
 		wantFree(t, newLocker(t, store), "k")
 	})
+	bubble(t, "when its request arrives between its withdrawal and the answer to that", func(t *testing.T) {
+		k, l, rival := pair(t)
+		var arrive func()
+		k.set(func(ctx context.Context, op string, send func()) error {
+			if op == "acquire" {
+				arrive = send
+				return blackHole(ctx, op, send)
+			}
+			send()
+			k.heal()
+			arrive()
+			k.settings.Notify(core.Notice{Ticket: k.lastTicket()})
+			return nil
+		}, false)
+		w := queue(t.Context(), l, "k")
+		w.cancel()
+		wantErr(t, w.returned(t), context.Canceled)
+		wantFree(t, rival, "k")
+	})
 	bubble(t, "and is never renewed if it cannot be withdrawn", func(t *testing.T) {
 		store := core.InProcess()
 		k := linkTo(store)

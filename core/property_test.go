@@ -196,7 +196,7 @@ func (tr *trial) cancelOne() {
 	if c := tr.choose(func(c *modelCall) bool { return !c.unlocked }); c != nil {
 		tr.step("%d is cancelled", c.id)
 		c.cancel()
-		tr.model.cancel(&c.modelCall)
+		tr.cancel(&c.modelCall)
 	}
 }
 
@@ -215,7 +215,7 @@ func (tr *trial) race() {
 	go waiter.cancel()
 	mustUnlock(tr, holder.guard)
 	if errors.Is(waiter.returned(tr.T), context.Canceled) {
-		tr.model.cancel(&waiter.modelCall)
+		tr.cancel(&waiter.modelCall)
 	}
 	tr.unlock(&holder.modelCall)
 }

@@ -38,6 +38,7 @@ type drop struct {
 	trace  string
 	answer chan error    // for a caller who waits, if one does
 	moved  time.Duration // when its readers moved to a newer ticket, if they did
+	again  bool          // it may have reached the store after its release did
 }
 
 func (e *entry) dropHeldLocked() {
@@ -75,11 +76,10 @@ func (e *entry) releasedLocked(err error, now time.Duration) {
 	if d.answer != nil {
 		d.answer <- err
 	}
-	switch {
-	case err == nil:
-	case errors.Is(err, ErrUnavailable):
+	if d.again || errors.Is(err, ErrUnavailable) {
 		e.locker.locks.releaseLater(Ticket{e.key, d.id})
-	case errors.Is(err, ErrLost) && d.moved != 0:
+	}
+	if d.moved != 0 && errors.Is(err, ErrLost) {
 		// The older ticket had vanished, so a writer may have come in between.
 		e.loseSinceLocked(d.moved, lossGone, now)
 	}
@@ -199,8 +199,11 @@ func (l *Locker) notify(n Notice) {
 	}
 	known := false
 	l.table.with(n.Ticket.Key, func(e *entry, now time.Duration) {
-		id := n.Ticket.ID
-		known = id == e.asked.id || id == e.held.id || e.dropIndexLocked(id) >= 0
+		id, dropped := n.Ticket.ID, e.dropIndexLocked(n.Ticket.ID)
+		known = id == e.asked.id || id == e.held.id || dropped >= 0
+		if dropped == 0 && e.calling {
+			e.drops[0].again = true
+		}
 		if id == e.asked.id && id != 0 {
 			if n.Trace != "" {
 				e.remoteTrace = n.Trace

@@ -174,7 +174,7 @@ func TestDebugOutputIsBounded(t *testing.T) {
 		for i := range 2000 {
 			key := fmt.Sprintf("%0*d", core.MaxKeyLen, i)
 			debugHold(t.Context(), t, locker, key, name)
-			_, _ = locker.Lock(t.Context(), key, name, core.Wait(time.Millisecond))
+			_, _ = locker.Lock(t.Context(), key, name, core.Wait(5*time.Millisecond))
 		}
 		for range 100 {
 			debugHold(t.Context(), t, locker, "readers", core.Shared())

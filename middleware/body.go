@@ -31,7 +31,7 @@ func (b *body) open(r *http.Request, l limits) {
 		b.err = io.EOF
 		return
 	}
-	if outer, ok := r.Body.(*body); ok && outer.offset == 0 && outer.err == io.EOF {
+	if outer, ok := r.Body.(*body); ok && outer.offset == 0 && outer.complete() {
 		b.buffer.data, b.err = outer.buffer.data, io.EOF
 	}
 	r.Body = b
@@ -72,7 +72,7 @@ func (b *body) whole() ([]byte, error) {
 	if b.consumed() {
 		return nil, misconfigured(errBodyConsumed)
 	}
-	if b.err != io.EOF {
+	if !b.complete() {
 		return nil, refusal(CodeUnreadableBody, "The request body could not be read to its end.", b.err)
 	}
 	return b.buffer.data, nil
@@ -92,7 +92,11 @@ func (b *body) keep(size int64) error {
 // consumed reports whether the body was gone before tierlock came to it.
 func (b *body) consumed() bool {
 	return len(b.buffer.data) == 0 &&
-		(b.err == io.EOF && b.length > 0 || errors.Is(b.err, http.ErrBodyReadAfterClose))
+		(b.complete() && b.length > 0 || errors.Is(b.err, http.ErrBodyReadAfterClose))
+}
+
+func (b *body) complete() bool {
+	return b.err == io.EOF //nolint:errorlint // only a bare EOF is a clean end
 }
 
 func (b *body) touched() bool { return b.buffer.data != nil }

@@ -111,7 +111,7 @@ func readParts(data []byte, boundary string) ([]bodyPart, error) {
 	reader := multipart.NewReader(bytes.NewReader(data), boundary)
 	for {
 		next, err := reader.NextPart()
-		if err == io.EOF { // a body that is cut short gives a wrapped one
+		if err == io.EOF { //nolint:errorlint // a body that is cut short gives a wrapped one
 			return parts, nil
 		}
 		if err != nil {

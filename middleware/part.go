@@ -194,7 +194,7 @@ func Fold(p Part) Part {
 	return p.convert("Fold", func(value string) (string, error) { return foldCase(value), nil })
 }
 
-// Anyone, as the caller of Idempotent, shares idempotency keys among all
+// Anyone is a caller for Idempotent that shares idempotency keys among all
 // clients: whoever repeats a request and its key gets the response.
 func Anyone() Part { return Part{anyone: true} }
 

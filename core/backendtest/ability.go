@@ -21,8 +21,10 @@ func shared(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
 	first, second := a.reader(key).holds(), b.reader(key)
 	epoch := first.last.Epoch
-	if !second.try() || !second.try() {
-		e.Fatal("a reader is refused a key that only readers hold")
+	for range 2 {
+		if !second.try() {
+			e.Fatal("a reader is refused a key that only readers hold")
+		}
 	}
 	if first.holds().last.Epoch != epoch {
 		e.Fatalf("a reader's epoch changed from %d to %d", epoch, first.last.Epoch)

@@ -106,7 +106,7 @@ func TestStalledFlightsAreOvertakenUpToALimit(t *testing.T) {
 		for range (maxFlights - batchesUnderWay) / batchesUnderWay {
 			time.Sleep(stallAfter - 1)
 			w.expect()
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			w.expect(maxBatchOps, maxBatchOps)
 		}
 		time.Sleep(time.Hour)
@@ -153,7 +153,7 @@ func TestOutageIsPaced(t *testing.T) {
 				dials []time.Time
 			)
 			// A pool that has seen as many failures as it has places stops dialling by itself.
-			p := newPeer(t, newClient(t, redis.Options{PoolSize: 1000, Dialer: func(context.Context, string, string) (net.Conn, error) {
+			p := newPeer(t, newClient(t, redis.Options{Addr: "127.0.0.1:0", PoolSize: 1000, Dialer: func(context.Context, string, string) (net.Conn, error) {
 				mu.Lock()
 				defer mu.Unlock()
 				dials = append(dials, time.Now())

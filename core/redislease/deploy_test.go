@@ -57,6 +57,7 @@ func (p *pair) through(event func()) {
 	a.mustSwap(record, "", "claim")
 
 	event()
+	b = p.b // the event may have reopened it
 	// Clients take a moment to find a new master.
 	testserver.Await(t, "both clients", func(ctx context.Context) error {
 		_, err := b.Acquire(ctx, core.AcquireRequest{Ticket: waiter, Queue: true})

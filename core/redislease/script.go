@@ -113,7 +113,7 @@ type script struct {
 	ops     []*op
 
 	verbs  verbList
-	cmd    *redis.Cmd
+	cmd    retried
 	epoch  int64   // the first that it drew
 	report *answer // on the server: text is maxmemory-policy; number is 1 if PUBLISH is allowed
 	err    error
@@ -144,9 +144,15 @@ const (
 	withoutRetry                    // by go-redis
 )
 
-type unretried struct{ *redis.Cmd }
+// A retried command says when go-redis may try it again. One that was never sent
+// may not be: the client has just dialled five times for it.
+type retried struct {
+	*redis.Cmd
+	sent  *atomic.Int32
+	never bool
+}
 
-func (unretried) NoRetry() bool { return true }
+func (c *retried) NoRetry() bool { return c.never || c.sent.Load() == 0 }
 
 // command makes the script's next command.
 func (s *script) command(ctx context.Context, lease *string, how manner) redis.Cmder {
@@ -182,12 +188,9 @@ func (s *script) command(ctx context.Context, lease *string, how manner) redis.C
 			args = append(args, &o.args[i])
 		}
 	}
-	s.cmd = redis.NewCmd(ctx, args...)
+	s.cmd = retried{redis.NewCmd(ctx, args...), &s.verbs.sent, how&withoutRetry != 0}
 	s.cmd.SetFirstKeyPos(3)
-	if how&withoutRetry != 0 {
-		return unretried{s.cmd}
-	}
-	return s.cmd
+	return &s.cmd
 }
 
 // refusedWith reports whether the script did not run, for one of these reasons.

@@ -30,7 +30,9 @@ func startEnsemble(t *testing.T) (leader member, followers []member) {
 	}
 	var members [n]member
 	for i := range members {
-		settings := []string{"tickTime=750", "initLimit=200", "syncLimit=200", "maxSessionTimeout=600000"}
+		// A follower that reaches its proxy before the leader listens goes back to
+		// voting, and the two agree again only when initLimit has passed.
+		settings := []string{"tickTime=750", "initLimit=8", "syncLimit=200", "maxSessionTimeout=600000"}
 		for j := range n {
 			addr := testserver.Loopback(quorum[j])
 			if j != i {

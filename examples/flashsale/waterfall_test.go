@@ -9,9 +9,9 @@ import (
 )
 
 func TestWaterfallIsToScale(t *testing.T) {
-	start := time.Now()
-	span := func(name, parent string, from, to time.Duration) sale.Span {
-		return sale.Span{Name: name, ID: name, Parent: parent, Start: start.Add(from * time.Millisecond), End: start.Add(to * time.Millisecond)}
+	start := time.UnixMilli(0)
+	span := func(name, parent string, from, to int64) sale.Span {
+		return sale.Span{Name: name, ID: name, Parent: parent, Start: time.UnixMilli(from), End: time.UnixMilli(to)}
 	}
 	var got strings.Builder
 	printWaterfall(&got, sale.Request{Buyer: "ada", Start: start, Took: 34 * time.Millisecond}, []sale.Span{
@@ -27,7 +27,7 @@ func TestWaterfallIsToScale(t *testing.T) {
     wait                               ■■■■■■■■■■■■■■■■■■■■             20.00 ms
     hold                                                   ■■■■■■        6.00 ms
       work                                                  |            0.00 ms
-    late                                                            |    1.00 ms
+    late                                                            ■    1.00 ms
 `
 	if got.String() != want[1:] {
 		t.Errorf("got\n%s", &got)

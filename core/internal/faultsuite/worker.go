@@ -59,6 +59,7 @@ func playWorker(t *testing.T, h Harness) bool {
 	if err != nil {
 		t.Fatal(err)
 	}
+	defer witness.Close()
 	(&worker{config, locker, witness}).obey()
 
 	ctx, cancel := context.WithTimeout(context.Background(), testserver.Patience)

@@ -2,6 +2,7 @@
 package pool
 
 import (
+	"math/bits"
 	"sync"
 	"time"
 
@@ -10,8 +11,9 @@ import (
 
 // Ristretto stores only a hash of each key, so the key goes with the value.
 type item[V any] struct {
-	key   string
-	value V
+	key     string
+	value   V
+	expires time.Time
 }
 
 // A Pool is a bounded cache. Any value may be refused or evicted at any time.
@@ -38,7 +40,7 @@ func New[V any](values, maxCost int64) (*Pool[V], error) {
 func (p *Pool[V]) Get(key string) (value V, ok bool) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if found, ok := p.cache.Get(key); ok && found.key == key {
+	if found, ok := p.cache.Get(key); ok && found.key == key && time.Now().Before(found.expires) {
 		return found.value, true
 	}
 	return value, false
@@ -47,9 +49,15 @@ func (p *Pool[V]) Get(key string) (value V, ok bool) {
 // Put offers a value for ttl, which must be positive. It does not block, and
 // Get may miss the value until [Pool.Wait] returns.
 func (p *Pool[V]) Put(key string, value V, cost int64, ttl time.Duration) {
+	// Ristretto has an index for each 5 s in which values expire, and eviction
+	// never shrinks one. So it is given only a few, slightly later, times.
+	now := time.Now()
+	step := time.Duration(1) << bits.Len64(uint64(ttl/8))
+	coarse := now.Add(ttl).Truncate(step).Add(step).Sub(now)
+
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	p.cache.SetWithTTL(key, &item[V]{key, value}, cost, ttl)
+	p.cache.SetWithTTL(key, &item[V]{key, value, now.Add(ttl)}, cost, coarse)
 }
 
 // Wait returns once every value offered so far is kept or refused.
@@ -63,8 +71,11 @@ func (p *Pool[V]) Wait() {
 func (p *Pool[V]) Each(visit func(string, V)) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
+	now := time.Now()
 	p.cache.IterValues(func(it *item[V]) (stop bool) {
-		visit(it.key, it.value)
+		if now.Before(it.expires) {
+			visit(it.key, it.value)
+		}
 		return false
 	})
 }

@@ -1,9 +1,12 @@
 package pool
 
 import (
+	"math"
+	"runtime"
 	"strconv"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -46,4 +49,47 @@ func TestCloseMayOverlapOtherCalls(t *testing.T) {
 			t.Fatal("a closed pool has a value")
 		}
 	}
+}
+
+func TestAValueLastsExactlyItsTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, _ := New[int](10, 10)
+		defer p.Close()
+		p.Put("for ever", 1, 1, math.MaxInt64)
+		p.Put("k", 1, 1, time.Minute)
+		p.Wait()
+		time.Sleep(time.Minute - time.Nanosecond)
+		_, before := p.Get("k")
+		time.Sleep(time.Nanosecond)
+		_, after := p.Get("k")
+		var listed []string
+		p.Each(func(key string, _ int) { listed = append(listed, key) })
+		if !before || after || len(listed) != 1 {
+			t.Errorf("found %v just before its end and %v at it; listed %q", before, after, listed)
+		}
+	})
+}
+
+func TestMemoryDoesNotGrowWithTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const size = 200
+		p, _ := New[int](size, size)
+		defer p.Close()
+		heapAfter := func(rounds int) int64 {
+			for range rounds {
+				for range size {
+					time.Sleep(5 * time.Second / size)
+					p.Put(time.Now().String(), 1, 1, 24*time.Hour)
+				}
+				p.Wait()
+			}
+			var stats runtime.MemStats
+			runtime.GC()
+			runtime.ReadMemStats(&stats)
+			return int64(stats.HeapAlloc)
+		}
+		if early, late := heapAfter(20), heapAfter(200); late-early > 300<<10 {
+			t.Errorf("the heap grew by %d bytes", late-early)
+		}
+	})
 }

@@ -86,7 +86,7 @@ func (c *Cluster) awaitAgreement() {
 	for _, node := range c.nodes() {
 		node.awaitText("cluster_state:ok", "CLUSTER", "INFO")
 		testserver.Await(c.tb, node.Addr+" to learn the layout", func(ctx context.Context) error {
-			ranges, err := node.Admin.ClusterSlots(ctx).Result()
+			ranges, err := node.Admin.ClusterSlots(ctx).Result() //nolint:staticcheck // it is what the client itself reads
 			for _, r := range ranges {
 				i := c.Owner(r.Start)
 				if r.Nodes[0].Addr != c.Masters[i].Addr || len(r.Nodes) != 1+len(c.Replicas)/masters {
