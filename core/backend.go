@@ -208,7 +208,8 @@ type SwapResult struct {
 	Err     error
 	Swapped bool
 	// The rest describe the record that stood in the way, if not Swapped.
-	// A record that the store itself cannot read has empty Data.
+	// One that the store itself cannot read has empty Data or, to say why, an
+	// Err that wraps both [ErrOutcomeUnknown] and [errors.ErrUnsupported].
 	Data []byte
 	Live bool
 	Keep time.Duration // how much longer it lasts, at least

@@ -67,7 +67,7 @@ func (c *onceCall) swapIn(ctx context.Context, a *attempt) (*finding, error) {
 	for {
 		res, sent, err := l.records.swap(callCtx, req)
 		switch {
-		case errors.Is(err, errors.ErrUnsupported):
+		case errors.Is(err, ErrOutcomeUnknown):
 			return c.unreadable(err), nil
 		case err != nil:
 			return nil, err

@@ -205,7 +205,8 @@ func askingAgainOnlyReads(t *testing.T, s *store) {
 	// A far deadline stands for slack that is not spent, however slow this test is.
 	s.exec("UPDATE LOCKS SET queue = CONCAT(SUBSTRING(queue FROM 1 FOR 123), '8000000000000000;')")
 
-	defer s.lockRow("k").Rollback() // any write would now wait
+	tx := s.lockRow("k") // any write would now wait
+	defer func() { _ = tx.Rollback() }()
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
 	for range 3 {

@@ -2,6 +2,7 @@ package sqllease_test
 
 import (
 	"encoding/json"
+	"syscall"
 	"testing"
 	"time"
 
@@ -17,6 +18,13 @@ func TestFaults(t *testing.T) {
 			faultsuite.Run(t, faultsuite.Harness{
 				Start: func(t *testing.T) faultsuite.Store {
 					srv := start(t)
+					// MariaDB can't recover from a crash until it has once written out its first files.
+					crashSignal := srv.Command.StopSignal
+					srv.Command.StopSignal = syscall.SIGTERM
+					srv.Stop()
+					srv.Command.StopSignal = crashSignal
+					srv.Start()
+
 					must(t, sqllease.New(srv.open(t), srv.Dialect).CreateSchema(t.Context()))
 					config, err := json.Marshal(srv.client)
 					must(t, err)

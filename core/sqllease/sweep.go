@@ -44,10 +44,10 @@ func (s *session) sweepOften() {
 			s.settings.Logger.Warn("tierlock: cannot delete expired rows; will keep trying", "error", err)
 		}
 		failing = err != nil
-		s.waiting.Clear()
 		if sleep(s.open, period/2+rand.N(period/2)) != nil {
 			return
 		}
+		s.waiting.Clear()
 	}
 }
 

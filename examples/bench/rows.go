@@ -97,7 +97,7 @@ var redisRows = []row{
 		load:   workload{Processes: 4, Goroutines: 16, Keys: 1, Sleep: 5 * ms},
 		target: report.Target{Fair: true},
 		contenders: []contender{tierlock, redsyncOn(goRedis, 10*ms), redislockOn(goRedis, 10*ms),
-			rueidislockOn(rueidisPlain), redislockOn(goRedis, 10*ms).behindMutex(), mutex},
+			rueidislockOn(rueidisPlain), redislockOn(goRedis, 20*ms).behindMutex(), mutex},
 	},
 	{
 		name: "reads", about: "one key, 95% reads", store: stores.Redis,
