@@ -140,10 +140,10 @@ func (a *attempt) finish(ctx context.Context, state record.State, result []byte)
 func (a *attempt) save(req SwapRequest, f *finding) bool {
 	l, s := a.locker, a.locker.records
 	giveUp := l.now() + min(max(l.lease, minSaveWait), maxSaveWait)
-	res, sent, err := s.swap(l.ctx, req)
+	res, sent, err := s.swap(nil, req)
 	for errors.Is(err, ErrUnavailable) && l.now() < giveUp && l.sleep(savePause) {
 		if s.outage() == nil {
-			res, sent, err = s.swap(l.ctx, req)
+			res, sent, err = s.swap(nil, req)
 		}
 	}
 	switch {
@@ -168,7 +168,7 @@ func (a *attempt) withdraw() {
 	req, _ := a.ending(record.Released, nil)
 	err := s.outage()
 	if err == nil {
-		_, _, err = s.swap(a.locker.ctx, req)
+		_, _, err = s.swap(nil, req)
 	}
 	a.saveLater(req, err)
 }

@@ -84,7 +84,7 @@ func (s *store) awaitRecovery() bool {
 			return false
 		}
 		last = l.now()
-		if answered(s.try(l.ctx, opProbe, s.firstTry(), s.probe)) {
+		if answered(s.try(nil, opProbe, s.firstTry(), s.probe)) {
 			return true
 		}
 	}

@@ -14,9 +14,9 @@ const keyOutage = 250 * time.Millisecond
 // time, so the store hears of a key's tickets in the order that they were made.
 type line struct {
 	calling     bool
-	asker       *hold  // whose own goroutine is making the call, if any
-	interrupt   func() // ends that call
-	silent      bool   // no call has been answered since silentSince
+	asker       *hold    // whose own goroutine is making the call, if any
+	patience    patience // the asker's
+	silent      bool     // no call has been answered since silentSince
 	silentSince time.Duration
 	askedSince  time.Duration
 	remoteTrace string // of the holder in another process, as last heard
@@ -47,9 +47,9 @@ func (e *entry) startLocked(c call) {
 	e.locker.tasks.Go(func() {
 		e.shard.mu.Lock()
 		defer e.shard.mu.Unlock()
-		now, _ := e.callLocked(e.locker.ctx, c) // whoever waits has been told of an error
+		now, _ := e.callLocked(nil, c) // whoever waits has been told of an error
 		for e.dueLocked(now) {
-			now, _ = e.callLocked(e.locker.ctx, e.nextCallLocked(now))
+			now, _ = e.callLocked(nil, e.nextCallLocked(now))
 		}
 		e.restLocked(now)
 	})
@@ -112,28 +112,23 @@ func (e *entry) nextCallLocked(now time.Duration) (c call) {
 // gives up meanwhile, the ticket stays with the key, and is asked for again or
 // released as the remaining waiters need.
 func (e *entry) askInlineLocked(ctx context.Context, h *hold, now time.Duration) time.Duration {
-	l := e.locker
-	if l.locks.instant {
-		now, _ = e.callLocked(l.ctx, e.nextCallLocked(now))
-		return now
+	if !e.locker.locks.instant {
+		e.asker, e.patience = h, patience{caller: ctx}
+		e.armLocked(h, now)
 	}
-	callCtx, cancel := l.callContext(ctx)
-	defer cancel()
-	e.asker, e.interrupt = h, cancel
-	e.armLocked(h, now)
-	now, _ = e.callLocked(callCtx, e.nextCallLocked(now))
+	now, _ = e.callLocked(&e.patience, e.nextCallLocked(now))
 	return now
 }
 
 // callLocked makes a call, letting go of the mutex meanwhile, and advances on its
 // answer. It returns the time afterwards and the outcome of the call's release.
-func (e *entry) callLocked(ctx context.Context, c call) (now time.Duration, released error) {
+func (e *entry) callLocked(p *patience, c call) (now time.Duration, released error) {
 	l := e.locker
 	e.shard.mu.Unlock()
-	res, sent, err := l.locks.exchange(ctx, &c)
+	res, sent, err := l.locks.exchange(p, &c)
 	e.shard.mu.Lock()
 	now = l.now()
-	e.calling, e.asker, e.interrupt = false, nil, nil
+	e.calling, e.asker = false, nil
 	e.silent = e.silent && err != nil
 
 	if c.releases() {

@@ -120,7 +120,7 @@ func (s *store) attempt(batch []chore) (failed []chore) {
 	errs := make([]error, len(batch))
 	var wg sync.WaitGroup
 	for i, c := range batch {
-		wg.Go(func() { errs[i] = s.try(s.locker.ctx, c.op, s.firstTry(), c.call) })
+		wg.Go(func() { errs[i] = s.try(nil, c.op, s.firstTry(), c.call) })
 	}
 	wg.Wait()
 	for i, err := range errs {

@@ -60,12 +60,11 @@ func (c *onceCall) claim(ctx context.Context) (*attempt, *finding, error) {
 // It returns neither a finding nor an error if it did.
 func (c *onceCall) swapIn(ctx context.Context, a *attempt) (*finding, error) {
 	l := c.locker
-	callCtx, cancel := l.callContext(ctx)
-	defer cancel()
+	p := &patience{caller: ctx}
 	req, late := a.renewal(), false
 	req.Old = nil
 	for {
-		res, sent, err := l.records.swap(callCtx, req)
+		res, sent, err := l.records.swap(p, req)
 		switch {
 		case errors.Is(err, ErrOutcomeUnknown):
 			return c.unreadable(err), nil
@@ -100,8 +99,8 @@ func (c *onceCall) unreadable(cause error) *finding {
 
 // swap carries out one request. It also returns a time before the try that was
 // answered was sent.
-func (s *store) swap(ctx context.Context, req SwapRequest) (res SwapResult, sent time.Duration, err error) {
-	err = s.do(ctx, opSwap, func(ctx context.Context) error {
+func (s *store) swap(p *patience, req SwapRequest) (res SwapResult, sent time.Duration, err error) {
+	err = s.do(p, opSwap, func(ctx context.Context) error {
 		sent = s.locker.now()
 		res = s.swapOne(ctx, req)
 		return res.Err

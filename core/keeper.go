@@ -131,7 +131,7 @@ func (l *Locker) renew(reqs []RenewRequest) {
 // renewing makes one try at a batch of renewals. A failure opens no breaker and
 // ends no lease, since there is time for more tries.
 func (l *Locker) renewing(s *store, call func(context.Context) error) {
-	if err := s.try(l.ctx, opRenew, min(l.lease/2, l.storeTimeout), call); err != nil && l.ctx.Err() == nil {
+	if err := s.try(nil, opRenew, min(l.lease/2, l.storeTimeout), call); err != nil && l.ctx.Err() == nil {
 		l.log(slog.LevelWarn, "tierlock: renewal failed, and will be tried again", slog.Any("error", err))
 	}
 }

@@ -47,22 +47,16 @@ func (l *Locker) readUnlocked(ctx context.Context, key string, fn func(context.C
 	}
 	defer func() { valid = e.unwatch(writes) && valid }()
 
-	s := l.locks
-	callCtx := l.ctx
-	if !s.instant {
-		var cancel context.CancelFunc
-		callCtx, cancel = l.callContext(ctx)
-		defer cancel()
-	}
+	s, p := l.locks, &patience{caller: ctx}
 	var stamp int64
-	if s.do(callCtx, opStamp, func(ctx context.Context) (err error) {
+	if s.do(p, opStamp, func(ctx context.Context) (err error) {
 		stamp, err = s.stamper.Stamp(ctx, key)
 		return err
 	}) != nil || stamp == 0 {
 		return false, nil
 	}
 	defer func() { // even if fn panics, since this ends the store's watch
-		valid = s.do(callCtx, opValidate, func(ctx context.Context) (err error) {
+		valid = s.do(p, opValidate, func(ctx context.Context) (err error) {
 			valid, err = s.stamper.Validate(ctx, key, stamp)
 			return err
 		}) == nil && valid

@@ -51,6 +51,7 @@ type store struct {
 	recorder RecordSession
 
 	answers, failures atomic.Int64
+	latestLimit       atomic.Pointer[timeLimit]
 	breaker           breaker
 	chores            chores
 }
@@ -76,23 +77,9 @@ func (l *Locker) openStore(b Backend) (*store, error) {
 	return s, nil
 }
 
-// callContext ends with the caller's context or at shutdown. It has none of the
-// caller's values, since a back end may use it after the caller has returned.
-func (l *Locker) callContext(caller context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(l.ctx)
-	if caller.Done() == nil {
-		return ctx, cancel
-	}
-	stop := context.AfterFunc(caller, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
-	}
-}
-
 // exchange makes a call about a key's tickets. It also returns a time before the
 // try that was answered was sent.
-func (s *store) exchange(ctx context.Context, c *call) (res YieldResult, sent time.Duration, err error) {
+func (s *store) exchange(p *patience, c *call) (res YieldResult, sent time.Duration, err error) {
 	op := opYield
 	if !c.releases() {
 		op = opAcquire
@@ -100,7 +87,7 @@ func (s *store) exchange(ctx context.Context, c *call) (res YieldResult, sent ti
 		op = opRelease
 	}
 	sent, tries := c.planned, 0
-	err = s.do(ctx, op, func(ctx context.Context) (err error) {
+	err = s.do(p, op, func(ctx context.Context) (err error) {
 		if tries++; tries > 1 {
 			sent = s.locker.now()
 		}
@@ -129,24 +116,24 @@ func (s *store) send(ctx context.Context, op operation, c *call) (res YieldResul
 }
 
 // do carries out one operation, in up to two tries: a connection can die or stall
-// while the store is well. The error is errInterrupted if ctx ended, ErrClosed
+// while the store is well. The error is errInterrupted if p ended, ErrClosed
 // after shutdown, or else matches ErrUnavailable or errors.ErrUnsupported.
-func (s *store) do(ctx context.Context, op operation, call func(context.Context) error) error {
-	if s.instant {
-		return s.count(op, call(ctx))
-	}
+func (s *store) do(p *patience, op operation, call func(context.Context) error) error {
 	l := s.locker
+	if s.instant {
+		return s.count(op, call(l.ctx))
+	}
 	answers := s.answers.Load()
-	err := s.try(ctx, op, s.firstTry(), call)
-	if !answered(err) && sleep(ctx, retryPause) {
-		err = s.try(ctx, op, l.storeTimeout-s.firstTry(), call)
+	err := s.try(p, op, s.firstTry(), call)
+	if !answered(err) && p.during(l.ctx, pauseToRetry) == nil {
+		err = s.try(p, op, l.storeTimeout-s.firstTry(), call)
 	}
 	switch {
 	case answered(err):
 		return err
 	case l.ctx.Err() != nil:
 		return ErrClosed
-	case ctx.Err() != nil:
+	case p.ended():
 		return errInterrupted
 	}
 	failure := unavailable(err)
@@ -156,19 +143,22 @@ func (s *store) do(ctx context.Context, op operation, call func(context.Context)
 	return failure
 }
 
+func pauseToRetry(ctx context.Context) error {
+	sleep(ctx, retryPause)
+	return ctx.Err()
+}
+
 func (s *store) firstTry() time.Duration { return s.locker.storeTimeout * 2 / 5 }
 
 // try makes one call, with a time limit.
-func (s *store) try(ctx context.Context, op operation, limit time.Duration, call func(context.Context) error) error {
-	if ctx.Err() != nil {
+func (s *store) try(p *patience, op operation, limit time.Duration, call func(context.Context) error) error {
+	if p.ended() || s.locker.ctx.Err() != nil {
 		return errInterrupted
 	}
-	limited, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	err := call(limited)
+	err := p.during(s.limit(limit), call)
 	switch {
 	case answered(err):
-	case ctx.Err() != nil:
+	case p.ended() || s.locker.ctx.Err() != nil:
 		s.locker.metrics.called(op, context.Canceled)
 		return errInterrupted
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):

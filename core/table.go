@@ -11,6 +11,7 @@ import (
 const (
 	shardBits = 6
 	cacheLine = 64
+	maxSpares = 8 // in each shard
 )
 
 // shardOf picks a shard by the bits of a hash that a keymap does not use.
@@ -28,7 +29,7 @@ type shard struct {
 
 	mu      sync.Mutex
 	entries keymap.Map[entry]
-	spare   *entry // retired, and ready for the next key
+	spares  []*entry // retired, and ready for the next keys
 	_       [cacheLine]byte
 }
 
@@ -91,7 +92,9 @@ func (s *shard) entryLocked(hash uint64, key string) *entry {
 	if e != nil {
 		return e
 	}
-	if e, s.spare = s.spare, nil; e == nil {
+	if last := len(s.spares) - 1; last >= 0 {
+		e, s.spares[last], s.spares = s.spares[last], nil, s.spares[:last]
+	} else {
 		e = &entry{shard: s, locker: s.locker}
 	}
 	e.key, e.hash = key, hash
@@ -110,6 +113,8 @@ func (e *entry) retireLocked() {
 		e.poll.Stop()
 	}
 	e.keyState = keyState{}
-	s.spare = e
+	if len(s.spares) < maxSpares {
+		s.spares = append(s.spares, e)
+	}
 	e.locker.progressed()
 }

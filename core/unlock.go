@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"errors"
+	"runtime"
 	"time"
 )
 
@@ -10,6 +11,9 @@ import (
 // take its ticket back. That is long enough for a healthy store, so whatever the
 // caller does next finds the key free.
 const lingerFor = 20 * time.Millisecond
+
+// worthYielding is a section beside which a trip through the scheduler is cheap.
+const worthYielding = 25 * time.Microsecond
 
 // Unlock ends the guard. It takes no context, and waits for the store no longer
 // than [WithStoreTimeout] allows.
@@ -50,14 +54,15 @@ func (g *Guard) giveBack(holds []hold) {
 func (h *hold) unlockInline() error {
 	e := h.entry
 	e.shard.mu.Lock()
-	now := e.locker.now()
+	now, grants := e.locker.now(), e.usage.grants
 	ticket := e.unlockLocked(h, now)
+	handedOn := e.usage.grants > grants
 	var (
 		err      error
 		released <-chan error
 	)
 	if !e.calling && len(e.drops) == 1 && e.drops[0].id == ticket {
-		now, err = e.callLocked(e.locker.ctx, e.nextCallLocked(now))
+		now, err = e.callLocked(nil, e.nextCallLocked(now))
 	} else {
 		released = e.watchDropLocked(ticket, never)
 	}
@@ -65,6 +70,11 @@ func (h *hold) unlockInline() error {
 	e.shard.mu.Unlock()
 	if released != nil {
 		err = <-released
+	}
+	// The next holder is queued behind this goroutine, which may have a whole
+	// response to write. All the other waiters need the next holder to run.
+	if handedOn && h.guard.heldFor > worthYielding {
+		runtime.Gosched()
 	}
 	return err
 }

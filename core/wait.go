@@ -135,7 +135,7 @@ func (e *entry) armLocked(h *hold, now time.Duration) {
 // signalLocked gets h's goroutine moving, wherever it is blocked.
 func (e *entry) signalLocked(h *hold, decided bool) {
 	if e.asker == h {
-		e.interrupt()
+		e.patience.interrupt()
 	}
 	if h.wake != nil {
 		select {

@@ -37,7 +37,15 @@ type call struct {
 type caller struct {
 	deadline time.Time // zero if it has none
 	left     int
-	done     chan struct{}
+	done     chan struct{} // gets one value, when no call is left
+	// lane is the one that answered last, until the caller has woken.
+	lane *lane
+}
+
+// A single is a caller with one call. It is used again unless it was abandoned.
+type single struct {
+	caller
+	calls [1]call
 }
 
 // A batcher lets calls that are made at the same time share a round trip.
@@ -51,8 +59,9 @@ type batcher struct {
 	grace time.Duration
 	tasks *tasks
 
-	mu    sync.Mutex
-	route [buckets]*lane
+	mu     sync.Mutex
+	route  [buckets]*lane
+	spares []*single
 }
 
 func (b *batcher) laneLocked(node *redis.Client) *lane {
@@ -69,23 +78,60 @@ func (b *batcher) do(ctx context.Context, calls []call) error {
 	if err := ctx.Err(); err != nil || len(calls) == 0 {
 		return err
 	}
-	who := &caller{left: len(calls), done: make(chan struct{})}
-	who.deadline, _ = ctx.Deadline()
-
 	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.awaitLocked(ctx, &caller{done: make(chan struct{}, 1)}, calls)
+}
+
+// one is do for one call.
+func (b *batcher) one(ctx context.Context, c *call) answer {
+	if err := ctx.Err(); err != nil {
+		return answer{err: err}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var s *single
+	if last := len(b.spares) - 1; last >= 0 {
+		s, b.spares[last], b.spares = b.spares[last], nil, b.spares[:last]
+	} else {
+		s = &single{caller: caller{done: make(chan struct{}, 1)}}
+	}
+	s.calls[0] = *c
+	err := b.awaitLocked(ctx, &s.caller, s.calls[:])
+	a := s.calls[0].result(err)
+	if err == nil && len(b.spares) < maxBatchOps {
+		s.calls[0] = call{}
+		b.spares = append(b.spares, s)
+	}
+	return a
+}
+
+// awaitLocked queues calls, and unlocks to wait for them.
+func (b *batcher) awaitLocked(ctx context.Context, who *caller, calls []call) (err error) {
+	who.left = len(calls)
+	who.deadline, _ = ctx.Deadline()
 	for i := range calls {
 		calls[i].caller = who
 		b.enqueueLocked(&calls[i])
 	}
-	b.mu.Unlock()
 
+	b.mu.Unlock()
 	select {
 	case <-who.done:
-		return nil
 	case <-ctx.Done():
-		b.abandon(calls)
-		return ctx.Err()
+		err = ctx.Err()
 	}
+	b.mu.Lock()
+
+	if l := who.lane; l != nil {
+		who.lane = nil
+		l.waking--
+		b.staffLocked(l)
+	}
+	if err != nil {
+		b.abandonLocked(calls)
+	}
+	return err
 }
 
 // result is c's answer, given what [batcher.do] returned.
@@ -96,13 +142,15 @@ func (c *call) result(err error) answer {
 	return answer{err: err}
 }
 
-func (c *call) answerLocked() {
+func (c *call) answerLocked(l *lane) {
 	if c.abandoned {
 		return
 	}
 	c.answered = true
 	if c.caller.left--; c.caller.left == 0 {
-		close(c.caller.done)
+		c.caller.lane = l
+		l.waking++
+		c.caller.done <- struct{}{}
 	}
 }
 
@@ -116,11 +164,9 @@ func (b *batcher) enqueueLocked(c *call) {
 	b.staffLocked(l)
 }
 
-// abandon gives up the calls that have no answer yet. One that is still queued
+// abandonLocked gives up the calls that have no answer yet. One that is still queued
 // is never sent, and a flight that nobody wants is not retried.
-func (b *batcher) abandon(calls []call) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (b *batcher) abandonLocked(calls []call) {
 	for i := range calls {
 		c := &calls[i]
 		if c.answered {
@@ -155,7 +201,7 @@ func (b *batcher) staffLocked(l *lane) {
 	default:
 		for _, c := range l.queue {
 			c.err = errSessionClosed
-			c.answerLocked()
+			c.answerLocked(l)
 		}
 		l.queue = nil
 	}
@@ -256,7 +302,7 @@ func (b *batcher) flyLocked(ctx context.Context, f *flight) {
 		if c.abandoned && c.ticket.ID != 0 && c.status.stored() {
 			orphans = append(orphans, c.ticket)
 		}
-		c.answerLocked()
+		c.answerLocked(f.lane)
 	}
 	if len(orphans) > 0 {
 		b.mu.Unlock()

@@ -13,6 +13,9 @@ const (
 	// A batch is kept small enough not to hold up Redis's other clients.
 	maxBatchOps   = 512
 	maxBatchBytes = 1 << 20
+	// A batch smaller than this waits for the callers who have just been answered,
+	// as their next calls are moments away. A caller who is alone never waits.
+	goodBatch = 64
 
 	// With two batches under way, Redis works on one while Go makes the next.
 	// One that has taken stallAfter no longer counts as under way, so a dead
@@ -62,6 +65,7 @@ type lane struct {
 	lastStart time.Time
 	downSince time.Time // zero while the server answers
 	paced     bool
+	waking    int // callers who have their answers, and have yet to run
 
 	coming  bool // a worker is about to look at the queue
 	parked  int  // workers that wait on wake, and have not been sent for
@@ -70,10 +74,10 @@ type lane struct {
 }
 
 // opensLocked returns the earliest time for the next flight, which is zero if it
-// may start at once. It reports false if another must end first.
+// may start at once. It reports false if another must end, or a caller wake, first.
 func (l *lane) opensLocked() (time.Time, bool) {
 	switch n := len(l.flights); {
-	case n == maxFlights:
+	case n == maxFlights, l.waking > 0 && len(l.queue) < goodBatch:
 		return time.Time{}, false
 	case l.paced:
 		return l.lastStart.Add(paceEvery), true

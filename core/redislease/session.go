@@ -84,9 +84,9 @@ func (s *session) prepare(c *call, kind, key string, v verb, args ...string) {
 
 // one runs an operation on a lock. If t has an ID, the operation may store t.
 func (s *session) one(ctx context.Context, t core.Ticket, v verb, args ...string) answer {
-	calls := []call{{ticket: t}}
-	s.prepare(&calls[0], lockKind, t.Key, v, args...)
-	return calls[0].result(s.batcher.do(ctx, calls))
+	c := call{ticket: t}
+	s.prepare(&c, lockKind, t.Key, v, args...)
+	return s.batcher.one(ctx, &c)
 }
 
 func acquireVerb(shared, queue bool) verb {
