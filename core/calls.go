@@ -112,7 +112,7 @@ func (e *entry) nextCallLocked(now time.Duration) (c call) {
 // gives up meanwhile, the ticket stays with the key, and is asked for again or
 // released as the remaining waiters need.
 func (e *entry) askInlineLocked(ctx context.Context, h *hold, now time.Duration) time.Duration {
-	if !e.locker.locks.instant {
+	if e.locker.locks.memory == nil {
 		e.asker, e.patience = h, patience{caller: ctx}
 		e.armLocked(h, now)
 	}

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"hash/maphash"
 	"sync"
 	"time"
 
@@ -15,11 +14,10 @@ import (
 // the same one behave as separate processes would; two that get their own share
 // nothing. Its [Locker.Once] records end with the process.
 func InProcess() Backend {
-	return &memory{seed: maphash.MakeSeed(), started: time.Now(), spaces: make(map[string]*memorySpace)}
+	return &memory{started: time.Now(), spaces: make(map[string]*memorySpace)}
 }
 
 type memory struct {
-	seed    maphash.Seed
 	started time.Time
 
 	mu     sync.Mutex
@@ -34,6 +32,25 @@ type memoryShard struct {
 	spare   *memoryLock
 	epoch   int64
 	records memoryRecords
+}
+
+func (s *memoryShard) addLocked(hash uint64, key string) (lock *memoryLock) {
+	if lock, s.spare = s.spare, nil; lock == nil {
+		lock = new(memoryLock)
+	}
+	s.locks.Put(hash, key, lock)
+	return lock
+}
+
+func (s *memoryShard) removeLocked(hash uint64, key string, lock *memoryLock) {
+	s.locks.Delete(hash, key)
+	lock.trace, lock.stamp, s.spare = "", 0, lock
+}
+
+// nextEpochLocked follows the clock, so that tokens go on rising after a restart.
+func (s *memoryShard) nextEpochLocked(m *memory, now time.Duration) int64 {
+	s.epoch = max(s.epoch+1, m.started.UnixMicro()+now.Microseconds())
+	return s.epoch
 }
 
 type memoryLock struct {
@@ -79,7 +96,7 @@ type visit struct {
 }
 
 func (s *memorySession) shard(key string) (*memoryShard, uint64) {
-	hash := maphash.String(s.seed, key)
+	hash := hashOf(key)
 	return &s.space[shardOf(hash)], hash
 }
 
@@ -87,21 +104,16 @@ func (v *visit) begin(s *memorySession, key string) {
 	v.session, v.key = s, key
 	v.shard, v.hash = s.shard(key)
 	v.shard.mu.Lock()
-	if v.memoryLock = v.shard.locks.Get(v.hash, key); v.memoryLock != nil {
-		return
+	if v.memoryLock = v.shard.locks.Get(v.hash, key); v.memoryLock == nil {
+		v.memoryLock = v.shard.addLocked(v.hash, key)
 	}
-	if v.memoryLock, v.shard.spare = v.shard.spare, nil; v.memoryLock == nil {
-		v.memoryLock = new(memoryLock)
-	}
-	v.shard.locks.Put(v.hash, key, v.memoryLock)
 }
 
 // end unlocks, and then tells the sessions whose tickets were granted.
 func (v *visit) end() {
 	trace := v.trace
 	if len(v.tickets) == 0 && v.readers == 0 {
-		v.shard.locks.Delete(v.hash, v.key)
-		v.trace, v.stamp, v.shard.spare = "", 0, v.memoryLock
+		v.shard.removeLocked(v.hash, v.key, v.memoryLock)
 	}
 	v.shard.mu.Unlock()
 	for _, t := range v.granted {
@@ -115,11 +127,7 @@ func (v *visit) expire() {
 	v.tickets.Expire(v.now)
 }
 
-// nextEpoch follows the clock, so that tokens go on rising after a restart.
-func (v *visit) nextEpoch() int64 {
-	v.shard.epoch = max(v.shard.epoch+1, v.session.started.UnixMicro()+v.now.Microseconds())
-	return v.shard.epoch
-}
+func (v *visit) nextEpoch() int64 { return v.shard.nextEpochLocked(v.session.memory, v.now) }
 
 // grant lets in whoever is at the front. The caller's own ticket needs no notice.
 func (v *visit) grant(own memoryTicket) {

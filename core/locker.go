@@ -22,7 +22,7 @@ const never = time.Duration(math.MaxInt64)
 // concurrent use, and a service needs only one.
 //
 // Lock order: a shard's mutex comes before any other, and two shards' are never
-// held at once. No mutex is held during a call to the store.
+// held at once. No mutex is held during a call to the store that can block.
 type Locker struct {
 	config
 	started time.Time // the origin of the clock that now reads

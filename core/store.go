@@ -42,7 +42,10 @@ type store struct {
 	locker  *Locker
 	id      string
 	session Session
-	instant bool // its calls neither block nor fail
+
+	// memory is the session, if it is of InProcess, whose calls neither block nor fail.
+	memory    *memorySession
+	memoryAge time.Duration // when the Locker's clock started, on that of memory
 
 	// Each is nil if the session lacks the ability.
 	sharer   SharedSession
@@ -69,7 +72,9 @@ func (l *Locker) openStore(b Backend) (*store, error) {
 	if s.session, err = b.Open(Settings{Namespace: l.namespace, ID: s.id, Lease: l.lease, Notify: notify, Logger: l.logger}); err != nil {
 		return nil, err
 	}
-	_, s.instant = s.session.(*memorySession)
+	if s.memory, _ = s.session.(*memorySession); s.memory != nil {
+		s.memoryAge = l.started.Sub(s.memory.started)
+	}
 	s.sharer, _ = s.session.(SharedSession)
 	s.yielder, _ = s.session.(YieldSession)
 	s.stamper, _ = s.session.(StampSession)
@@ -120,7 +125,7 @@ func (s *store) send(ctx context.Context, op operation, c *call) (res YieldResul
 // after shutdown, or else matches ErrUnavailable or errors.ErrUnsupported.
 func (s *store) do(p *patience, op operation, call func(context.Context) error) error {
 	l := s.locker
-	if s.instant {
+	if s.memory != nil {
 		return s.count(op, call(l.ctx))
 	}
 	answers := s.answers.Load()

@@ -14,13 +14,16 @@ const (
 	maxSpares = 8 // in each shard
 )
 
+var seed = maphash.MakeSeed()
+
+func hashOf(key string) uint64 { return maphash.String(seed, key) }
+
 // shardOf picks a shard by the bits of a hash that a keymap does not use.
 func shardOf(hash uint64) uint64 { return hash >> (64 - shardBits) }
 
 // The table owns an entry for every key that is held, awaited or still being
 // settled with the store. Nothing else decides who holds a key.
 type table struct {
-	seed   maphash.Seed
 	shards [1 << shardBits]shard
 }
 
@@ -34,7 +37,6 @@ type shard struct {
 }
 
 func (t *table) init(l *Locker) {
-	t.seed = maphash.MakeSeed()
 	for i := range t.shards {
 		t.shards[i].locker = l
 	}
@@ -42,7 +44,7 @@ func (t *table) init(l *Locker) {
 
 // lock returns the key's shard with its mutex held, and the key's hash.
 func (t *table) lock(key string) (*shard, uint64) {
-	hash := maphash.String(t.seed, key)
+	hash := hashOf(key)
 	s := &t.shards[shardOf(hash)]
 	s.mu.Lock()
 	return s, hash

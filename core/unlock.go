@@ -55,6 +55,10 @@ func (h *hold) unlockInline() error {
 	e := h.entry
 	e.shard.mu.Lock()
 	now, grants := e.locker.now(), e.usage.grants
+	if e.freeAtOnceLocked(h, now) {
+		e.shard.mu.Unlock()
+		return nil
+	}
 	ticket := e.unlockLocked(h, now)
 	handedOn := e.usage.grants > grants
 	var (

@@ -23,6 +23,9 @@ func (l *Locker) take(ctx context.Context, h *hold) error {
 	h.entry, h.arrived, h.decided = e, now, now
 	if h.outer = h.guard.reenters(h.key); h.outer != nil {
 		e.reenterLocked(h, now)
+	} else if e.takeAtOnceLocked(h, now) {
+		s.mu.Unlock()
+		return nil
 	} else {
 		now = e.arriveLocked(ctx, h, now)
 	}

@@ -21,7 +21,7 @@ import (
 )
 
 // patience is how long waiters have to finish once a trial is over.
-const patience = 30 * time.Second
+const patience = 15 * time.Second
 
 const boardFile = "tierlock-board-"
 
