@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -81,33 +80,41 @@ func BenchmarkTracing(b *testing.B) {
 	}
 }
 
-// BenchmarkWaiters gives the cost of a section with a queue of each length.
+// BenchmarkWaiters gives the cost of a section with a queue of each length, beside
+// that of a channel, which shows what it costs just to have so many goroutines.
 func BenchmarkWaiters(b *testing.B) {
 	for _, waiters := range []int{1000, 10_000} {
-		b.Run(strconv.Itoa(waiters), func(b *testing.B) {
+		b.Run(fmt.Sprint("tierlock/", waiters), func(b *testing.B) {
 			l := newLocker(b, core.InProcess())
 			held := mustLock(b, b.Context(), l, "stock:42")
-			var (
-				left atomic.Int64
-				wg   sync.WaitGroup
-			)
-			left.Store(int64(b.N))
-			for range waiters {
-				wg.Go(func() {
-					for lockAndUnlock(b, l); left.Add(-1) > 0; {
-						lockAndUnlock(b, l)
-					}
-				})
-			}
-			for l.Snapshot().Waiters < waiters {
-				time.Sleep(time.Millisecond)
-			}
-			b.ReportAllocs()
-			b.ResetTimer()
-			mustUnlock(b, held)
-			wg.Wait()
+			timeQueue(b, waiters, func() { lockAndUnlock(b, l) }, func() { mustUnlock(b, held) })
+		})
+		b.Run(fmt.Sprint("channel/", waiters), func(b *testing.B) {
+			turn := make(chan struct{}, 1)
+			timeQueue(b, waiters, func() { turn <- <-turn }, func() { turn <- struct{}{} })
 		})
 	}
+}
+
+func timeQueue(b *testing.B, waiters int, section, open func()) {
+	var (
+		left        atomic.Int64
+		ready, done sync.WaitGroup
+	)
+	left.Store(int64(b.N))
+	ready.Add(waiters)
+	for range waiters {
+		done.Go(func() {
+			for ready.Done(); left.Add(-1) >= 0; {
+				section()
+			}
+		})
+	}
+	ready.Wait()
+	b.ReportAllocs()
+	b.ResetTimer()
+	open()
+	done.Wait()
 }
 
 func BenchmarkSnapshot(b *testing.B) {

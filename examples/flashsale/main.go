@@ -20,6 +20,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/alicebob/miniredis/v2"
 
@@ -121,10 +122,16 @@ func findRedis(ctx context.Context, given string) (redisServer, error) {
 	if !errors.Is(err, exec.ErrNotFound) {
 		return redisServer{}, err
 	}
-	embedded := miniredis.NewMiniRedis()
-	embedded.ClockTTL(true)
-	if err := embedded.Start(); err != nil {
+	embedded, err := miniredis.Run()
+	if err != nil {
 		return redisServer{}, err
 	}
-	return redisServer{embedded.Addr(), "embedded miniredis, which is slow (no redis-server on PATH)", embedded.Close}, nil
+	go func() {
+		// Its ClockTTL would sort all the keys for every command.
+		const tick = 100 * time.Millisecond
+		for ; ctx.Err() == nil; time.Sleep(tick) {
+			embedded.FastForward(tick)
+		}
+	}()
+	return redisServer{embedded.Addr(), "embedded miniredis (no redis-server on PATH)", embedded.Close}, nil
 }
