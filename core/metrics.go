@@ -33,6 +33,7 @@ type metrics struct {
 	handoffs, calls, losses, refusals, outcomes, poolLookup metric.Int64Counter
 
 	answeredCall [len(operationNames)][]metric.AddOption
+	lookUp       map[bool][]metric.AddOption // by whether it hit
 
 	mu    sync.RWMutex
 	names map[string]*nameSeries
@@ -64,6 +65,7 @@ func (m *metrics) init(l *Locker) error {
 	for op, name := range operationNames {
 		m.answeredCall[op] = []metric.AddOption{m.with(attrOperation.String(name))}
 	}
+	m.lookUp = map[bool][]metric.AddOption{true: {m.with(attrHit.Bool(true))}, false: {m.with(attrHit.Bool(false))}}
 	if err := m.register(l, provider.Meter(scope)); err != nil {
 		return fmt.Errorf("tierlock: making metrics: %w", err)
 	}
@@ -200,6 +202,6 @@ func (m *metrics) lostLease(name string, why loss) {
 
 func (m *metrics) lookedUp(hit bool) {
 	if m.on() {
-		m.poolLookup.Add(context.Background(), 1, m.with(attrHit.Bool(hit)))
+		m.poolLookup.Add(context.Background(), 1, m.lookUp[hit]...)
 	}
 }

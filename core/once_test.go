@@ -104,7 +104,7 @@ func TestOnceRefusesAnotherFingerprint(t *testing.T) {
 			}
 		}
 		for _, outcome := range []error{nil, errRefused} {
-			c := startOnce(t.Context(), l, core.Retain(time.Minute)).runs(t)
+			c := startOnce(t.Context(), l, core.Retention(time.Minute)).runs(t)
 			check()
 			c.finish(outcome)
 			check()
@@ -116,7 +116,7 @@ func TestOnceRefusesAnotherFingerprint(t *testing.T) {
 func TestOnceForgetsAtTheEndOfItsRetention(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, l, rival := pair(t)
-		c := startOnce(t.Context(), l, core.Retain(time.Second))
+		c := startOnce(t.Context(), l, core.Retention(time.Second))
 		pass(3 * lease)
 		wantErr(t, retry(t, rival), core.ErrBusy) // however long it has run
 		c.finish(nil)

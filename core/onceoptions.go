@@ -29,9 +29,9 @@ const (
 	optionOnceName
 )
 
-// Retain keeps the outcome for d after the attempt ends: 24 h by default, and from
+// Retention keeps the outcome for d after the attempt ends: 24 h by default, and from
 // 1 ms to 10 years. After that the key is new again.
-func Retain(d time.Duration) OnceOption { return OnceOption{kind: optionRetain, d: d} }
+func Retention(d time.Duration) OnceOption { return OnceOption{kind: optionRetain, d: d} }
 
 // AwaitResult waits up to d for a running attempt to end, in place of returning
 // [ErrBusy] at once. A wait that runs out matches both that and [ErrTimeout].
@@ -66,7 +66,7 @@ func (l *Locker) onceConfig(opts []OnceOption) (onceConfig, error) {
 		switch opt.kind {
 		case optionRetain:
 			if c.retain = opt.d; opt.d < time.Millisecond || opt.d > maxRetention {
-				return c, fmt.Errorf("tierlock: Retain(%v): the time must be from 1ms to 10 years", opt.d)
+				return c, fmt.Errorf("tierlock: Retention(%v): the time must be from 1ms to 10 years", opt.d)
 			}
 		case optionAwait:
 			if c.await = opt.d; opt.d < 0 {

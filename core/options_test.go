@@ -42,7 +42,7 @@ func TestABadOptionIsNamedWithItsValueAndLimit(t *testing.T) {
 		{with(core.WithTelemetryKeys(3)), "WithTelemetryKeys(3)", "KeysHashed"},
 		{lock(core.Wait(-1)), "Wait(-1ns)", "at least 0"},
 		{lock(core.HoldFor(0)), "HoldFor(0s)", "above 0"},
-		{once(core.Retain(0)), "Retain(0s)", "1ms"},
+		{once(core.Retention(0)), "Retention(0s)", "1ms"},
 		{once(core.AwaitResult(-1)), "AwaitResult(-1ns)", "at least 0"},
 	} {
 		if text := fmt.Sprint(c.err); !strings.Contains(text, c.value) || !strings.Contains(text, c.limit) {

@@ -138,7 +138,7 @@ func WithRetention(d time.Duration) IdempotentOption {
 	if d <= 0 {
 		panic(fmt.Sprintf("tierlock: middleware.WithRetention(%v): the retention must be more than 0", d))
 	}
-	return idempotentOption(func(m *idempotent) { m.options = append(m.options, core.Retain(d)) })
+	return idempotentOption(func(m *idempotent) { m.options = append(m.options, core.Retention(d)) })
 }
 
 // WithAwaitResult lets a duplicate of a running request wait up to d for its

@@ -25,8 +25,8 @@ type workload struct {
 	Sleep time.Duration
 	// Reads is the percentage of sections that only GET.
 	Reads int
-	// HTTP makes each process a Gin server, and its goroutines the clients.
-	HTTP bool
+	// HrueidisPlainP makes each process a Gin server, and its goroutines the clients.
+	HgoRedisP bool
 }
 
 // A row is a workload and the contenders that are compared on it.
@@ -51,53 +51,54 @@ var (
 	stock = workload{Processes: 4, Goroutines: 64, Keys: 1, Stock: true}
 )
 
-// Each peer has the settings that -sweep found fastest for it in that row.
+// Each peer has the settings that -sweep found fastest for it in that row, of
+// those that gave no errors. Where several were close, noise has chosen.
 var redisRows = []row{
 	{
 		name: "hot", about: "one key, empty section", store: stores.Redis, load: hot,
 		target: report.Target{Ratio: 50, Fair: true},
-		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
-			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex(), mutex},
+		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redsyncOn(TT, 2*ms).behindMutex(), mutex},
 	},
 	{
 		name: "stock", about: "one key, GET and SET", store: stores.Redis, load: stock,
 		target: report.Target{Ratio: 2, Fair: true},
-		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
-			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex(), mutex},
+		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redsyncOn(TT, 2*ms).behindMutex(), mutex},
 	},
 	{
 		name: "stock-1ms", about: "stock, with the lock's Redis 1 ms away", store: stores.Redis, lag: ms, load: stock,
 		target: report.Target{Ratio: 15, Fair: true},
-		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
-			rueidislockOn(rueidisPlain), redislockOn(goRedis, 2*ms).behindMutex(), mutex},
+		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 150*ms).behindMutex(), mutex},
 	},
 	{
 		name: "cold", about: "a new key each time", store: stores.Redis,
 		load:   workload{Processes: 4, Goroutines: 64},
 		target: report.Target{Ratio: 1.5},
-		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedisPiped, 150*ms),
+		contenders: []contender{tierlock, redsyncOn(goRedisPiped, 150*ms), redislockOn(goRedisPiped, 150*ms),
 			rueidislockOn(rueidisPlain), redislockOn(goRedisPiped, 150*ms).behindMutex()},
 	},
 	{
 		name: "solo", about: "one goroutine, a new key each time", store: stores.Redis,
 		load:   workload{Processes: 1, Goroutines: 1},
 		target: report.Target{Ratio: 0.9},
-		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
-			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex()},
+		contenders: []contender{tierlock, redsyncOn(goRedisPiped, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 150*ms).behindMutex()},
 	},
 	{
 		name: "http", about: "stock, as requests through Gin", store: stores.Redis,
 		load:       workload{Processes: 4, Goroutines: 64, Keys: 1, Stock: true, HTTP: true},
 		target:     report.Target{Fair: true},
-		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), mutex},
+		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), mutex},
 	},
 	{
 		// With 256 goroutines, one turn each would fill the whole trial.
 		name: "slow", about: "one key, 5 ms section", store: stores.Redis,
 		load:   workload{Processes: 4, Goroutines: 16, Keys: 1, Sleep: 5 * ms},
 		target: report.Target{Fair: true},
-		contenders: []contender{tierlock, redsyncOn(goRedis, 10*ms), redislockOn(goRedis, 10*ms),
-			rueidislockOn(rueidisPlain), redislockOn(goRedis, 20*ms).behindMutex(), mutex},
+		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 10*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 2*ms).behindMutex(), mutex},
 	},
 	{
 		name: "reads", about: "one key, 95% reads", store: stores.Redis,
