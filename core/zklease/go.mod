@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/tierlock/tierlock v0.0.0-20261225220000-000000000000
+	github.com/tierlock/tierlock v0.0.0-20261226095240-634a07cf04b9
 	go.uber.org/goleak v1.3.0
 )
 
