@@ -25,8 +25,8 @@ type workload struct {
 	Sleep time.Duration
 	// Reads is the percentage of sections that only GET.
 	Reads int
-	// HrueidisPlainP makes each process a Gin server, and its goroutines the clients.
-	HgoRedisP bool
+	// HTTP makes each process a Gin server, and its goroutines the clients.
+	HTTP bool
 }
 
 // A row is a workload and the contenders that are compared on it.
@@ -58,13 +58,13 @@ var redisRows = []row{
 		name: "hot", about: "one key, empty section", store: stores.Redis, load: hot,
 		target: report.Target{Ratio: 50, Fair: true},
 		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
-			rueidislockOn(rueidisPlain), redsyncOn(TT, 2*ms).behindMutex(), mutex},
+			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 2*ms).behindMutex(), mutex},
 	},
 	{
 		name: "stock", about: "one key, GET and SET", store: stores.Redis, load: stock,
 		target: report.Target{Ratio: 2, Fair: true},
 		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
-			rueidislockOn(rueidisPlain), redsyncOn(TT, 2*ms).behindMutex(), mutex},
+			rueidislockOn(rueidisPlain), redsyncOn(goRedis, 2*ms).behindMutex(), mutex},
 	},
 	{
 		name: "stock-1ms", about: "stock, with the lock's Redis 1 ms away", store: stores.Redis, lag: ms, load: stock,
