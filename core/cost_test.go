@@ -14,6 +14,15 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
+// heap returns the bytes in use.
+func heap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // for what sync.Pool keeps
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
 func lockAndUnlock(tb testing.TB, l *core.Locker) {
 	g, err := l.Lock(context.Background(), "stock:42", core.Named("buy"))
 	if err == nil {

@@ -1,8 +1,11 @@
+// The race detector would make this take minutes, so .ci/run also runs it without.
+
+//go:build !race
+
 package core_test
 
 import (
 	"context"
-	"runtime"
 	"strconv"
 	"testing"
 	"time"
@@ -11,15 +14,6 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 )
-
-// heap returns the bytes in use.
-func heap() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.GC() // for what sync.Pool keeps
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
 
 // churn passes new keys through the pool, which takes only contended ones.
 func churn(t *testing.T, l *core.Locker, from, to int, meanwhile func()) {

@@ -74,7 +74,7 @@ func (m *lock) serve(x *exchange) error {
 		}
 		key := x.route.resourceKey()
 		if key == "" {
-			m.warnOnce(x.original, x.route.Pattern, "tierlock: this route has no parameter, so it runs unlocked; name a key with middleware.WithKey, or silence this with middleware.WithSkip")
+			m.warnOnce(x.original, x.route.Pattern, "tierlock: this route has no parameter, so it runs unlocked unless it has its own Lock with middleware.WithKey; middleware.WithSkip silences this")
 			x.pass()
 			return nil
 		}

@@ -220,8 +220,8 @@ func TestCluster(t *testing.T) {
 			cluster.Failover(owner)
 			p.b = p.b.reopen() // whether its subscription was on that node is left to chance
 		})
-		for _, p := range []*pair{pairs[0], pairs[2]} {
-			p.b = p.b.reopen()
+		for i, p := range []*pair{pairs[0], pairs[2]} {
+			p.b, p.rounds = p.b.reopen(), 2000*(i+1)
 			testserver.Await(t, "the new master", func(ctx context.Context) error {
 				_, errA := p.a.Validate(ctx, p.key, 1)
 				_, errB := p.b.Validate(ctx, p.key, 1)
