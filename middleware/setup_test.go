@@ -27,7 +27,7 @@ func TestBadSetUpPanicsWithWhatToChange(t *testing.T) {
 		"HoldFor(-1s)":                func() { lock(l, middleware.WithLockOptions(core.HoldFor(-time.Second))) },
 		"no shared locks":             func() { lock(limited, middleware.WithSharedReads()) },
 		"core.WithRecords":            func() { idempotent(limited) },
-		"Retention(1ns)":                 func() { idempotent(l, middleware.WithRetention(1)) },
+		"Retention(1ns)":              func() { idempotent(l, middleware.WithRetention(1)) },
 		"middleware.Value":            func() { idempotentFor(l, middleware.Part{}) },
 		"in place of JSONEach":        func() { idempotentFor(l, skus) },
 		"only for the caller":         func() { middleware.WithKey("k", middleware.Anyone()) },
