@@ -165,8 +165,8 @@ func TestKeyParts(t *testing.T) {
 		{failing(&middleware.Refusal{Detail: "Name a shop."}), "/1", "", nil, 400, "Name a shop."},
 	}
 	eachStack(t, func(t *testing.T, s stack) {
+		l := newLocker(t)
 		for _, c := range cases {
-			l := newLocker(t)
 			res := s.serve(t, layers{lock(l.Locker, middleware.WithKey("k", c.part))}, routes{"POST /{id}": func(w http.ResponseWriter, r *http.Request) {
 				body, _ := io.ReadAll(r.Body)
 				want(t, "the handler's body", string(body), c.body)

@@ -54,14 +54,15 @@ func (r response) wantLike(other response, except ...string) response {
 func TestReplaysAreFaithfulUnderOtherMiddleware(t *testing.T) {
 	others := layers{recovery(), requestID(), cors(), compression()}
 	eachStack(t, func(t *testing.T, s stack) {
+		l := newLocker(t)
 		for proto, protocol := range protocols {
 			bare := s.serve(t, others, answers, protocol)
 			for outside := range len(others) + 1 {
 				t.Run(fmt.Sprint(proto, " with ", outside, " outside"), func(t *testing.T) {
-					l := newLocker(t)
 					srv := s.serve(t, slices.Insert(slices.Clone(others), outside, idempotent(l.Locker), lock(l.Locker, middleware.WithKey("k"))), answers, protocol)
 					for line := range answers {
-						headers := []string{key + line, "Accept-Encoding: gzip", "Origin: https://a.example"}
+						ownKey := fmt.Sprint(key, line, proto, outside)
+						headers := []string{ownKey, "Accept-Encoding: gzip", "Origin: https://a.example"}
 						usual := bare.do(line, "", headers...)
 						first := srv.do(line, "", headers...).wantLike(usual).wantReplayed(false)
 						again := srv.do(line, "", headers...).wantLike(usual, "Set-Cookie").wantReplayed(true)
@@ -71,7 +72,7 @@ func TestReplaysAreFaithfulUnderOtherMiddleware(t *testing.T) {
 						want(t, "the request ID is new", again.header.Get("X-Request-Id") != first.header.Get("X-Request-Id"), outside > 1)
 
 						if outside == len(others) { // so the retry's own headers decide
-							headers = []string{key + line, "Origin: https://b.example"}
+							headers = []string{ownKey, "Origin: https://b.example"}
 							srv.do(line, "", headers...).wantLike(bare.do(line, "", headers...), "Set-Cookie").wantReplayed(true)
 						}
 					}

@@ -1,6 +1,7 @@
 package middleware_test
 
 import (
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -79,10 +80,20 @@ func (s stack) oneRequest(ls ...layer) func() {
 	}
 }
 
+// allocations counts those of a request that finds its pools full. An average
+// would not do, because the race detector empties pools at random.
+func allocations(send func()) float64 {
+	fewest := math.Inf(1)
+	for range 300 {
+		fewest = min(fewest, testing.AllocsPerRun(1, send))
+	}
+	return fewest
+}
+
 func TestLockAddsAtMostTwelveAllocations(t *testing.T) {
 	eachStack(t, func(t *testing.T, s stack) {
-		bare := testing.AllocsPerRun(1000, s.oneRequest())
-		locked := testing.AllocsPerRun(1000, s.oneRequest(lock(newLocker(t).Locker)))
+		bare := allocations(s.oneRequest())
+		locked := allocations(s.oneRequest(lock(newLocker(t).Locker)))
 		if t.Log(locked - bare); locked-bare > 12 {
 			t.Errorf("%v allocations, and %v without Lock", locked, bare)
 		}
