@@ -3,6 +3,7 @@ package redislease
 import (
 	"context"
 	"errors"
+	"math"
 	"net"
 	"slices"
 	"strings"
@@ -140,13 +141,7 @@ func TestAbandonedCallsAreNotSentAndSpareOthers(t *testing.T) {
 }
 
 func TestOutageIsPaced(t *testing.T) {
-	for name, dial := range map[string]func() (net.Conn, error){
-		"refused": func() (net.Conn, error) { return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED} },
-		"dropped": func() (net.Conn, error) {
-			near, far := net.Pipe()
-			return droppedConn{near}, far.Close()
-		},
-	} {
+	for name, dropped := range map[string]int{"refused": 0, "dropped, then refused": 2, "dropped": math.MaxInt} {
 		synctest.Test(t, func(t *testing.T) {
 			var (
 				mu    sync.Mutex
@@ -157,12 +152,17 @@ func TestOutageIsPaced(t *testing.T) {
 				mu.Lock()
 				defer mu.Unlock()
 				dials = append(dials, time.Now())
-				return dial()
+				if len(dials) > dropped {
+					return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+				}
+				near, far := net.Pipe()
+				return droppedConn{near}, far.Close()
 			}}))
 			start := time.Now()
 			var callers sync.WaitGroup
-			for range 20 {
+			for i := range 20 {
 				callers.Go(func() {
+					time.Sleep(time.Duration(i) * 10 * time.Millisecond)
 					for time.Since(start) < 30*time.Second {
 						ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 						if _, err := p.Acquire(ctx, core.AcquireRequest{Ticket: p.ticket("k")}); err == nil || errors.Is(err, context.DeadlineExceeded) {
@@ -177,7 +177,7 @@ func TestOutageIsPaced(t *testing.T) {
 
 			mu.Lock()
 			defer mu.Unlock()
-			known := slices.DeleteFunc(dials, func(at time.Time) bool { return at.Sub(start) < 2*time.Second })
+			known := slices.DeleteFunc(dials, func(at time.Time) bool { return at.Sub(start) < time.Second })
 			if len(known) < 28 {
 				t.Errorf("%s: %d attempts in 28 s would be slow to notice a recovery", name, len(known))
 			}

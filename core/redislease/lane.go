@@ -26,11 +26,11 @@ const (
 	// The client's pool bounds those that everybody has given up on.
 	maxFlights = 8
 
-	// go-redis dials five times for one command. So a server that has been
-	// unreachable for paceAfter gets one batch in each paceEvery, which keeps
-	// it under ten attempts a second.
-	paceAfter = 500 * time.Millisecond
-	paceEvery = 600 * time.Millisecond
+	// go-redis dials five times for one command. So a server that could not be
+	// reached gets one batch at a time and, after paceAfter, one in each
+	// paceEvery, which keeps it under ten attempts a second.
+	paceAfter = 300 * time.Millisecond
+	paceEvery = 650 * time.Millisecond
 )
 
 // A flight is a batch that has been taken from the queue.
@@ -40,8 +40,6 @@ type flight struct {
 	started time.Time
 	// deadline is the latest of the callers', or zero if one has none.
 	deadline time.Time
-	// paced says that the server was unreachable when the flight started.
-	paced bool
 	// unreachable is set by the sender, if no answer came.
 	unreachable bool
 
@@ -57,13 +55,15 @@ type lane struct {
 	node *redis.Client
 	// reported is when the server last reported on its settings.
 	reported atomic.Pointer[time.Time]
-	wake     chan struct{}
+	// down says that the last flight to land had no answer.
+	down atomic.Bool
+	wake chan struct{}
 
 	// The batcher's mutex guards the rest.
 	queue     []*call
 	flights   []*flight // oldest first
 	lastStart time.Time
-	downSince time.Time // zero while the server answers
+	downSince time.Time
 	paced     bool
 	waking    int // callers who have their answers, and have yet to run
 
@@ -79,7 +79,7 @@ func (l *lane) opensLocked() (time.Time, bool) {
 	switch n := len(l.flights); {
 	case n == maxFlights, l.waking > 0 && len(l.queue) < goodBatch:
 		return time.Time{}, false
-	case l.paced:
+	case l.paced, n > 0 && l.down.Load():
 		return l.lastStart.Add(paceEvery), true
 	case n >= batchesUnderWay:
 		return l.flights[n-batchesUnderWay].started.Add(stallAfter), true
@@ -97,7 +97,7 @@ func (l *lane) takeLocked(cancel context.CancelFunc) *flight {
 	if at, ok := l.opensLocked(); !ok || at.After(now) {
 		return nil
 	}
-	f := &flight{lane: l, started: now, paced: l.paced, cancel: cancel}
+	f := &flight{lane: l, started: now, cancel: cancel}
 	f.calls = make([]*call, 0, min(len(l.queue), maxBatchOps))
 	taken, size, bounded := 0, 0, true
 	for _, c := range l.queue {
@@ -139,10 +139,11 @@ func (l *lane) landLocked(f *flight) {
 	l.forgetLocked(f)
 	switch {
 	case !f.unreachable:
-		l.downSince, l.paced = time.Time{}, false
+		l.down.Store(false)
+		l.paced = false
 	case f.wanted == 0:
 		// It may only have been cancelled, or be old news of one dead connection.
-	case l.downSince.IsZero():
+	case !l.down.Swap(true):
 		l.downSince = time.Now()
 	default:
 		l.paced = time.Since(l.downSince) >= paceAfter

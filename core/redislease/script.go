@@ -111,6 +111,7 @@ func (o *op) promised() bool {
 type script struct {
 	counter string // empty while the ops' slot is moving
 	ops     []*op
+	down    *atomic.Bool // of its lane, or nil
 
 	verbs  verbList
 	cmd    retried
@@ -138,21 +139,21 @@ func (v *verbList) String() string { return string(v.verbs) }
 type manner uint8
 
 const (
-	withSource   manner = 1 << iota // instead of its hash
-	withReport                      // on the server's settings
-	withAsking                      // to a node that its slot is moving to
-	withoutRetry                    // by go-redis
+	withSource manner = 1 << iota // instead of its hash
+	withReport                    // on the server's settings
+	withAsking                    // to a node that its slot is moving to
 )
 
 // A retried command says when go-redis may try it again. One that was never sent
-// may not be: the client has just dialled five times for it.
+// may not be: the client has just dialled five times for it. Nor may one whose
+// server is known to be down.
 type retried struct {
 	*redis.Cmd
-	sent  *atomic.Int32
-	never bool
+	sent *atomic.Int32
+	down *atomic.Bool // or nil
 }
 
-func (c *retried) NoRetry() bool { return c.never || c.sent.Load() == 0 }
+func (c *retried) NoRetry() bool { return c.sent.Load() == 0 || (c.down != nil && c.down.Load()) }
 
 // command makes the script's next command.
 func (s *script) command(ctx context.Context, lease *string, how manner) redis.Cmder {
@@ -188,7 +189,7 @@ func (s *script) command(ctx context.Context, lease *string, how manner) redis.C
 			args = append(args, &o.args[i])
 		}
 	}
-	s.cmd = retried{redis.NewCmd(ctx, args...), &s.verbs.sent, how&withoutRetry != 0}
+	s.cmd = retried{redis.NewCmd(ctx, args...), &s.verbs.sent, s.down}
 	s.cmd.SetFirstKeyPos(3)
 	return &s.cmd
 }

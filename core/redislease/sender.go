@@ -49,12 +49,12 @@ func (s *sender) send(ctx context.Context, f *flight) {
 // run runs scripts on f's server. It takes one round trip, and another if the
 // server has forgotten the source.
 func (s *sender) run(ctx context.Context, server redis.UniversalClient, f *flight, scripts ...*script) {
-	var how manner
-	if f.paced {
-		how = withoutRetry
+	for _, sc := range scripts {
+		sc.down = &f.lane.down
 	}
+	var how manner
 	if at := f.lane.reported.Load(); at == nil || f.started.Sub(*at) > reportEvery {
-		how |= withSource | withReport
+		how = withSource | withReport
 	}
 	for len(scripts) > 0 {
 		s.roundTrip(ctx, server, scripts, how)
