@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/tierlock/tierlock v0.0.0-20261226095240-634a07cf04b9
+	github.com/tierlock/tierlock v0.0.0-20261226212922-3b9d0f278c7a
 	go.uber.org/goleak v1.3.0
 )
 
