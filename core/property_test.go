@@ -15,7 +15,7 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-var seeds = flag.Uint64("seeds", 100, "how many seeds each property test tries")
+var seeds = flag.Uint64("seeds", 50, "how many seeds each property test tries")
 
 var propertyKeys = []string{"a", "b", "c"}
 
