@@ -36,6 +36,21 @@ func TestAbilitiesAreOptional(t *testing.T) {
 	}
 }
 
+// A sound store passes or is skipped, however much of a short lease its answers take.
+func TestSlownessFailsNoCase(t *testing.T) {
+	for _, delay := range []time.Duration{400 * time.Millisecond, 700 * time.Millisecond, 1500 * time.Millisecond} {
+		slow := flaw{session: afterAcquire(func(*core.AcquireResult) { time.Sleep(delay) })}
+		for _, c := range allCases {
+			if !c.waits {
+				continue
+			}
+			if v := judge(t, c, slow.backend); v.Failed() {
+				t.Errorf("%s, with answers %v late: %q", c.name, delay, v.messages)
+			}
+		}
+	}
+}
+
 func TestBrokenBackendsFail(t *testing.T) {
 	for _, c := range allCases {
 		tried := false

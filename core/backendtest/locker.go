@@ -102,7 +102,14 @@ func lockerGivesUp(e *env) {
 }
 
 func lockerLoss(e *env) {
-	holder := e.lock(e.locker(e.short), core.HoldFor(e.short/2))
+	l, start := e.locker(e.short), time.Now()
+	holder, err := l.Lock(e.ctx(), key, core.HoldFor(e.short/2))
+	if age := time.Since(start); errors.Is(err, core.ErrUnavailable) && age > e.short {
+		// A Locker refuses a grant that arrives with too little of its lease left.
+		e.Skipf("held up for %v of a lease of %v", age, e.short)
+	}
+	e.must("Lock", err)
+	e.Cleanup(func() { _ = holder.Unlock() })
 	rival := e.lock(e.locker(e.long), core.Wait(e.expiryLimit()))
 	select {
 	case <-holder.Lost():
