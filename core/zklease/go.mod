@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/tierlock/tierlock v0.0.0-20261226212922-3b9d0f278c7a
+	github.com/tierlock/tierlock v0.0.0-20261227001457-8a1850de269a
 	go.uber.org/goleak v1.3.0
 )
 
