@@ -80,6 +80,7 @@ func (e *entry) admitLocked(now time.Duration) {
 		case h.guard.local:
 			h.degraded = true
 			e.grantLocked(h, now)
+			e.refuseStrictLocked(outage, now)
 		default:
 			e.refuseLocked(h, outage, now)
 		}
@@ -161,6 +162,20 @@ func (e *entry) refuseAllLocked(now time.Duration, why func(*hold) error) {
 	}
 }
 
+// refuseStrictLocked refuses the waiters who cannot do without a lease, rather than
+// leave them to wait out an outage behind degraded holders.
+func (e *entry) refuseStrictLocked(outage error, now time.Duration) {
+	if e.root.strict == 0 {
+		return
+	}
+	e.refuseAllLocked(now, func(h *hold) error {
+		if h.guard.local {
+			return nil
+		}
+		return outage
+	})
+}
+
 // refuseTriersLocked refuses the callers of TryLock who, it now turns out, would
 // have to wait for an unlock. It reports whether there were any.
 func (e *entry) refuseTriersLocked(now time.Duration) bool {
@@ -222,14 +237,12 @@ func (e *entry) outageLocked(now time.Duration) error {
 
 // failLocked answers the waiters after the store failed to.
 func (e *entry) failLocked(err error, now time.Duration) {
-	outage := errors.Is(err, ErrUnavailable)
-	if outage && e.locker.locks.outage() == nil {
+	if !errors.Is(err, ErrUnavailable) {
+		e.refuseAllLocked(now, func(*hold) error { return err })
+		return
+	}
+	if e.locker.locks.outage() == nil {
 		e.failure, e.failedUntil = err, now+keyOutage
 	}
-	e.refuseAllLocked(now, func(h *hold) error {
-		if outage && h.guard.local {
-			return nil
-		}
-		return err
-	})
+	e.refuseStrictLocked(err, now)
 }

@@ -58,6 +58,7 @@ func (h *hold) live() bool {
 type gate struct {
 	queue, holders  holdList
 	writers, triers int // of those in the queue
+	strict          int // of those in the queue, who need a lease even in an outage
 }
 
 // admits reports whether h can hold the key beside the present holders.
@@ -96,6 +97,9 @@ func (g *gate) tally(h *hold, n int) {
 	}
 	if h.guard.try {
 		g.triers += n
+	}
+	if !h.guard.local {
+		g.strict += n
 	}
 }
 

@@ -143,6 +143,24 @@ func TestLocalOnOutage(t *testing.T) {
 	})
 }
 
+func TestOnlyLocalCallersWaitBehindADegradedHolder(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k, l, _ := pair(t)
+		local := core.LocalOnOutage()
+		g := mustLock(t, t.Context(), l, "k")
+		a, b, strict := queue(t.Context(), l, "k", local), queue(t.Context(), l, "k", local), queue(t.Context(), l, "k")
+		k.cut(refuse)
+		_, err := l.Lock(t.Context(), "another")
+		wantErr(t, err, core.ErrUnavailable)
+		pass(time.Second) // too long for the lease to be handed on
+		mustUnlock(t, g)
+
+		want(t, "degraded", a.holds(t).Degraded(), true)
+		b.waits(t)
+		wantErr(t, strict.returned(t), core.ErrUnavailable)
+	})
+}
+
 func TestOverload(t *testing.T) {
 	bubble(t, "for one key, and in all", func(t *testing.T) {
 		l := newLocker(t, core.InProcess(), core.WithMaxWaiters(2, 3))
