@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/tierlock/tierlock v0.0.0-20261227001457-8a1850de269a
+	github.com/tierlock/tierlock v0.0.0-20261227074908-5cff87792375
 	go.uber.org/goleak v1.3.0
 )
 
