@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/tierlock/tierlock/core/internal/patience"
 )
 
 // keyOutage is how long a key counts as unavailable after a call for it failed
@@ -14,9 +16,9 @@ const keyOutage = 250 * time.Millisecond
 // time, so the store hears of a key's tickets in the order that they were made.
 type line struct {
 	calling     bool
-	asker       *hold    // whose own goroutine is making the call, if any
-	patience    patience // the asker's
-	silent      bool     // no call has been answered since silentSince
+	asker       *hold             // whose own goroutine is making the call, if any
+	patience    patience.Patience // the asker's
+	silent      bool              // no call has been answered since silentSince
 	silentSince time.Duration
 	askedSince  time.Duration
 	remoteTrace string // of the holder in another process, as last heard
@@ -27,7 +29,8 @@ type line struct {
 // A call releases a ticket, asks for one, or does both in one round trip.
 type call struct {
 	YieldRequest
-	planned time.Duration
+	sent   time.Duration // before the try that was answered, or the first, was sent
+	answer YieldResult
 }
 
 func (c *call) releases() bool { return c.Release.Ticket.ID != 0 }
@@ -37,19 +40,21 @@ func (c *call) acquires() bool { return c.Acquire.Ticket.ID != 0 }
 // sets a timer for the next, or retires an entry that has no more use.
 func (e *entry) dispatchLocked(now time.Duration) {
 	if e.dueLocked(now) {
-		e.startLocked(e.nextCallLocked(now))
+		e.startLocked(now)
 	} else {
 		e.restLocked(now)
 	}
 }
 
-func (e *entry) startLocked(c call) {
+func (e *entry) startLocked(now time.Duration) {
+	c := new(call)
+	e.planCallLocked(c, now)
 	e.locker.tasks.Go(func() {
 		e.shard.mu.Lock()
 		defer e.shard.mu.Unlock()
 		now, _ := e.callLocked(nil, c) // whoever waits has been told of an error
 		for e.dueLocked(now) {
-			now, _ = e.callLocked(nil, e.nextCallLocked(now))
+			now, _ = e.callNextLocked(nil, now)
 		}
 		e.restLocked(now)
 	})
@@ -87,16 +92,16 @@ func (e *entry) askAgain() {
 	}
 }
 
-// nextCallLocked takes the line for the call that is due.
-func (e *entry) nextCallLocked(now time.Duration) (c call) {
-	e.calling, c.planned = true, now
+// planCallLocked takes the line for the call that is due, and puts that in c.
+func (e *entry) planCallLocked(c *call, now time.Duration) {
+	e.calling, c.sent = true, now
 	if !e.silent {
 		e.silent, e.silentSince = true, now
 	}
 	if len(e.drops) > 0 {
 		c.Release = ReleaseRequest{Ticket{e.key, e.drops[0].id}, e.drops[0].trace}
 		if len(e.drops) > 1 || e.locker.locks.yielder == nil {
-			return c
+			return
 		}
 	}
 	if asked := &e.asked; asked.id != 0 && asked.due <= now {
@@ -105,7 +110,6 @@ func (e *entry) nextCallLocked(now time.Duration) (c call) {
 		c.Shared = asked.shared
 		c.Acquire = AcquireRequest{Ticket{e.key, asked.id}, asked.queue, e.root.queue.front.guard.callerTrace()}
 	}
-	return c
 }
 
 // askInlineLocked makes the first call for h's ticket in h's own goroutine. If h
@@ -113,26 +117,33 @@ func (e *entry) nextCallLocked(now time.Duration) (c call) {
 // released as the remaining waiters need.
 func (e *entry) askInlineLocked(ctx context.Context, h *hold, now time.Duration) time.Duration {
 	if e.locker.locks.memory == nil {
-		e.asker, e.patience = h, patience{caller: ctx}
+		e.asker, e.patience = h, patience.Patience{Caller: ctx}
 		e.armLocked(h, now)
 	}
-	now, _ = e.callLocked(&e.patience, e.nextCallLocked(now))
+	now, _ = e.callNextLocked(&e.patience, now)
 	return now
+}
+
+// callNextLocked is callLocked for the call that is due.
+func (e *entry) callNextLocked(p *patience.Patience, now time.Duration) (time.Duration, error) {
+	var c call
+	e.planCallLocked(&c, now)
+	return e.callLocked(p, &c)
 }
 
 // callLocked makes a call, letting go of the mutex meanwhile, and advances on its
 // answer. It returns the time afterwards and the outcome of the call's release.
-func (e *entry) callLocked(p *patience, c call) (now time.Duration, released error) {
+func (e *entry) callLocked(p *patience.Patience, c *call) (now time.Duration, released error) {
 	l := e.locker
 	e.shard.mu.Unlock()
-	res, sent, err := l.locks.exchange(p, &c)
+	err := l.locks.exchange(p, c)
 	e.shard.mu.Lock()
 	now = l.now()
 	e.calling, e.asker = false, nil
 	e.silent = e.silent && err != nil
 
 	if c.releases() {
-		if released = err; res.Lost {
+		if released = err; c.answer.Lost {
 			released = ErrLost
 		}
 		e.releasedLocked(released, now)
@@ -141,7 +152,7 @@ func (e *entry) callLocked(p *patience, c call) (now time.Duration, released err
 	if c.acquires() && c.Acquire.Ticket.ID == e.asked.id {
 		switch {
 		case err == nil:
-			e.answeredLocked(res.Acquire, sent, now)
+			e.answeredLocked(c.answer.Acquire, c.sent, now)
 		case !errors.Is(err, errInterrupted):
 			e.failLocked(err, now)
 		}

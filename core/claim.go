@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/tierlock/tierlock/core/internal/patience"
 	"github.com/tierlock/tierlock/core/internal/record"
 )
 
@@ -60,7 +61,7 @@ func (c *onceCall) claim(ctx context.Context) (*attempt, *finding, error) {
 // It returns neither a finding nor an error if it did.
 func (c *onceCall) swapIn(ctx context.Context, a *attempt) (*finding, error) {
 	l := c.locker
-	p := &patience{caller: ctx}
+	p := &patience.Patience{Caller: ctx}
 	req, late := a.renewal(), false
 	req.Old = nil
 	for {
@@ -99,7 +100,7 @@ func (c *onceCall) unreadable(cause error) *finding {
 
 // swap carries out one request. It also returns a time before the try that was
 // answered was sent.
-func (s *store) swap(p *patience, req SwapRequest) (res SwapResult, sent time.Duration, err error) {
+func (s *store) swap(p *patience.Patience, req SwapRequest) (res SwapResult, sent time.Duration, err error) {
 	err = s.do(p, opSwap, func(ctx context.Context) error {
 		sent = s.locker.now()
 		res = s.swapOne(ctx, req)

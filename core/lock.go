@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-
-	"go.opentelemetry.io/otel/trace"
 )
 
 // Lock waits for the key, and returns a guard that the caller must unlock.
@@ -102,11 +100,7 @@ func (l *Locker) lock(ctx context.Context, g *Guard, c *lockConfig) (*Guard, err
 			g.wait = never
 		}
 	}
-	if l.tracing.on() {
-		g.spans = &guardSpans{parent: spanParent(ctx)}
-	} else {
-		g.traceID = trace.SpanContextFromContext(ctx).TraceID()
-	}
+	g.joinTrace(ctx)
 
 	for i := range g.holds {
 		h := &g.holds[i]

@@ -21,6 +21,15 @@ type holdSpan struct {
 	ctx context.Context // the caller's, with the span
 }
 
+// joinTrace ties a new guard to its caller's trace.
+func (g *Guard) joinTrace(ctx context.Context) {
+	if g.locker.tracing.on() {
+		g.spans = &guardSpans{parent: spanParent(ctx)}
+	} else {
+		g.traceID = trace.SpanContextFromContext(ctx).TraceID()
+	}
+}
+
 func (g *Guard) holdSpan() *holdSpan {
 	if g.spans == nil {
 		return nil

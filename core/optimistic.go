@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/tierlock/tierlock/core/internal/patience"
 )
 
 // ReadOptimistic runs fn with no lock, and then checks that no exclusive holder of
@@ -47,7 +49,7 @@ func (l *Locker) readUnlocked(ctx context.Context, key string, fn func(context.C
 	}
 	defer func() { valid = e.unwatch(writes) && valid }()
 
-	s, p := l.locks, &patience{caller: ctx}
+	s, p := l.locks, &patience.Patience{Caller: ctx}
 	var stamp int64
 	if s.do(p, opStamp, func(ctx context.Context) (err error) {
 		stamp, err = s.stamper.Stamp(ctx, key)

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/tierlock/tierlock/core/internal/patience"
 )
 
 // retryPause separates the two tries of an operation.
@@ -82,55 +84,57 @@ func (l *Locker) openStore(b Backend) (*store, error) {
 	return s, nil
 }
 
-// exchange makes a call about a key's tickets. It also returns a time before the
-// try that was answered was sent.
-func (s *store) exchange(p *patience, c *call) (res YieldResult, sent time.Duration, err error) {
+// exchange makes a call about a key's tickets, and fills in its answer.
+func (s *store) exchange(p *patience.Patience, c *call) error {
 	op := opYield
 	if !c.releases() {
 		op = opAcquire
 	} else if !c.acquires() {
 		op = opRelease
 	}
-	sent, tries := c.planned, 0
-	err = s.do(p, op, func(ctx context.Context) (err error) {
+	tries := 0
+	err := s.do(p, op, func(ctx context.Context) (err error) {
 		if tries++; tries > 1 {
-			sent = s.locker.now()
+			c.sent = s.locker.now()
 		}
-		res, err = s.send(ctx, op, c)
+		switch {
+		case op == opYield:
+			err = s.yield(ctx, c)
+		case op == opRelease:
+			if err = s.session.Release(ctx, c.Release); err != nil && errors.Is(err, ErrLost) {
+				c.answer.Lost, err = true, nil
+			}
+		case c.Shared:
+			c.answer.Acquire, err = s.sharer.AcquireShared(ctx, c.Acquire)
+		default:
+			c.answer.Acquire, err = s.session.Acquire(ctx, c.Acquire)
+		}
 		return err
 	})
 	// A second try finds the ticket gone if the first was carried out.
-	res.Lost = res.Lost && err == nil && tries == 1
-	return res, sent, err
+	c.answer.Lost = c.answer.Lost && err == nil && tries == 1
+	return err
 }
 
-func (s *store) send(ctx context.Context, op operation, c *call) (res YieldResult, err error) {
-	switch {
-	case op == opYield:
-		return s.yielder.Yield(ctx, c.YieldRequest)
-	case op == opRelease:
-		if err = s.session.Release(ctx, c.Release); err != nil && errors.Is(err, ErrLost) {
-			return YieldResult{Lost: true}, nil
-		}
-	case c.Shared:
-		res.Acquire, err = s.sharer.AcquireShared(ctx, c.Acquire)
-	default:
-		res.Acquire, err = s.session.Acquire(ctx, c.Acquire)
-	}
-	return res, err
+// yield stays out of line, to keep its arguments off the stack of every other call.
+//
+//go:noinline
+func (s *store) yield(ctx context.Context, c *call) (err error) {
+	c.answer, err = s.yielder.Yield(ctx, c.YieldRequest)
+	return err
 }
 
 // do carries out one operation, in up to two tries: a connection can die or stall
 // while the store is well. The error is errInterrupted if p ended, ErrClosed
 // after shutdown, or else matches ErrUnavailable or errors.ErrUnsupported.
-func (s *store) do(p *patience, op operation, call func(context.Context) error) error {
+func (s *store) do(p *patience.Patience, op operation, call func(context.Context) error) error {
 	l := s.locker
 	if s.memory != nil {
 		return s.count(op, call(l.ctx))
 	}
 	answers := s.answers.Load()
 	err := s.try(p, op, s.firstTry(), call)
-	if !answered(err) && p.during(l.ctx, pauseToRetry) == nil {
+	if !answered(err) && s.pause(p) {
 		err = s.try(p, op, l.storeTimeout-s.firstTry(), call)
 	}
 	switch {
@@ -138,7 +142,7 @@ func (s *store) do(p *patience, op operation, call func(context.Context) error) 
 		return err
 	case l.ctx.Err() != nil:
 		return ErrClosed
-	case p.ended():
+	case p.Ended():
 		return errInterrupted
 	}
 	failure := unavailable(err)
@@ -148,22 +152,26 @@ func (s *store) do(p *patience, op operation, call func(context.Context) error) 
 	return failure
 }
 
-func pauseToRetry(ctx context.Context) error {
-	sleep(ctx, retryPause)
-	return ctx.Err()
+// pause separates two tries, and reports whether the second is still wanted.
+func (s *store) pause(p *patience.Patience) bool {
+	_ = p.During(patience.NewLimit(s.locker.ctx, retryPause), func(ctx context.Context) error {
+		<-ctx.Done()
+		return nil
+	})
+	return !p.Ended() && s.locker.ctx.Err() == nil
 }
 
 func (s *store) firstTry() time.Duration { return s.locker.storeTimeout * 2 / 5 }
 
 // try makes one call, with a time limit.
-func (s *store) try(p *patience, op operation, limit time.Duration, call func(context.Context) error) error {
-	if p.ended() || s.locker.ctx.Err() != nil {
+func (s *store) try(p *patience.Patience, op operation, limit time.Duration, call func(context.Context) error) error {
+	if p.Ended() || s.locker.ctx.Err() != nil {
 		return errInterrupted
 	}
-	err := p.during(s.limit(limit), call)
+	err := p.During(s.limit(limit), call)
 	switch {
 	case answered(err):
-	case p.ended() || s.locker.ctx.Err() != nil:
+	case p.Ended() || s.locker.ctx.Err() != nil:
 		s.locker.metrics.called(op, context.Canceled)
 		return errInterrupted
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):

@@ -66,7 +66,7 @@ func (h *hold) unlockInline() error {
 		released <-chan error
 	)
 	if !e.calling && len(e.drops) == 1 && e.drops[0].id == ticket {
-		now, err = e.callLocked(nil, e.nextCallLocked(now))
+		now, err = e.callNextLocked(nil, now)
 	} else {
 		released = e.watchDropLocked(ticket, never)
 	}

@@ -138,7 +138,7 @@ func (e *entry) armLocked(h *hold, now time.Duration) {
 // signalLocked gets h's goroutine moving, wherever it is blocked.
 func (e *entry) signalLocked(h *hold, decided bool) {
 	if e.asker == h {
-		e.patience.interrupt()
+		e.patience.Interrupt()
 	}
 	if h.wake != nil {
 		select {

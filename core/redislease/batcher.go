@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/core/internal/patience"
 )
 
 // A worker stays this long for the next call, which then finds a goroutine
@@ -53,15 +54,20 @@ type single struct {
 type batcher struct {
 	// send gives each call of a flight an answer or a detour.
 	send func(context.Context, *flight)
+	// direct tries once to answer a flight of one call, which must run by cutoff on
+	// the server's clock, and reports whether it did. It may be nil.
+	direct    func(ctx context.Context, f *flight, cutoff int64) bool
+	directFor time.Duration
 	// orphaned is told of a ticket whose caller left before it was stored.
 	orphaned func(core.Ticket)
 	// grace is how long after its callers' deadlines a reply is still of use.
 	grace time.Duration
 	tasks *tasks
 
-	mu     sync.Mutex
-	route  [buckets]*lane
-	spares []*single
+	spares sync.Pool // of singles
+
+	mu    sync.Mutex
+	route [buckets]*lane
 }
 
 func (b *batcher) laneLocked(node *redis.Client) *lane {
@@ -83,27 +89,29 @@ func (b *batcher) do(ctx context.Context, calls []call) error {
 	return b.awaitLocked(ctx, &caller{done: make(chan struct{}, 1)}, calls)
 }
 
-// one is do for one call.
-func (b *batcher) one(ctx context.Context, c *call) answer {
-	if err := ctx.Err(); err != nil {
-		return answer{err: err}
+// single returns an empty call, to fill in and pass to [batcher.one].
+func (b *batcher) single() *single {
+	if s, ok := b.spares.Get().(*single); ok {
+		return s
 	}
+	return &single{caller: caller{done: make(chan struct{}, 1)}}
+}
+
+// one is do for a single, which is not the caller's afterwards.
+func (b *batcher) one(ctx context.Context, s *single, a *answer) {
+	c, err := &s.calls[0], ctx.Err()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var s *single
-	if last := len(b.spares) - 1; last >= 0 {
-		s, b.spares[last], b.spares = b.spares[last], nil, b.spares[:last]
-	} else {
-		s = &single{caller: caller{done: make(chan struct{}, 1)}}
+	if err == nil && b.goDirectLocked(c) && !c.answered {
+		err = ctx.Err()
 	}
-	s.calls[0] = *c
-	err := b.awaitLocked(ctx, &s.caller, s.calls[:])
-	a := s.calls[0].result(err)
-	if err == nil && len(b.spares) < maxBatchOps {
-		s.calls[0] = call{}
-		b.spares = append(b.spares, s)
+	if err == nil && !c.answered {
+		err = b.awaitLocked(ctx, &s.caller, s.calls[:])
 	}
-	return a
+	if c.result(a, err); err == nil {
+		*c = call{}
+		b.spares.Put(s)
+	}
 }
 
 // awaitLocked queues calls, and unlocks to wait for them.
@@ -116,11 +124,7 @@ func (b *batcher) awaitLocked(ctx context.Context, who *caller, calls []call) (e
 	}
 
 	b.mu.Unlock()
-	select {
-	case <-who.done:
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
+	err = patience.Await(ctx, who.done)
 	b.mu.Lock()
 
 	if l := who.lane; l != nil {
@@ -134,12 +138,13 @@ func (b *batcher) awaitLocked(ctx context.Context, who *caller, calls []call) (e
 	return err
 }
 
-// result is c's answer, given what [batcher.do] returned.
-func (c *call) result(err error) answer {
+// result sets a to c's answer, given what [batcher.do] returned.
+func (c *call) result(a *answer, err error) {
 	if c.answered {
-		return c.answer
+		*a = c.answer
+	} else {
+		*a = answer{err: err}
 	}
-	return answer{err: err}
 }
 
 func (c *call) answerLocked(l *lane) {
@@ -150,16 +155,19 @@ func (c *call) answerLocked(l *lane) {
 	if c.caller.left--; c.caller.left == 0 {
 		c.caller.lane = l
 		l.waking++
-		c.caller.done <- struct{}{}
+		patience.Wake(c.caller.done)
 	}
 }
 
-func (b *batcher) enqueueLocked(c *call) {
-	l := b.route[c.bucket]
-	if l == nil {
-		l = b.laneLocked(nil)
-		b.route[c.bucket] = l
+func (b *batcher) routeLocked(c *call) *lane {
+	if b.route[c.bucket] == nil {
+		b.route[c.bucket] = b.laneLocked(nil)
 	}
+	return b.route[c.bucket]
+}
+
+func (b *batcher) enqueueLocked(c *call) {
+	l := b.routeLocked(c)
 	l.queue = append(l.queue, c)
 	b.staffLocked(l)
 }
@@ -190,7 +198,7 @@ func (b *batcher) staffLocked(l *lane) {
 	}
 	switch at, ok := l.opensLocked(); {
 	case !ok:
-	case !at.IsZero() && (at.Equal(l.alarmAt) || time.Until(at) > 0):
+	case !at.IsZero() && (l.alarmBy(at) || time.Until(at) > 0):
 		b.setAlarmLocked(l, at)
 	case l.parked > 0:
 		l.parked--
@@ -209,7 +217,7 @@ func (b *batcher) staffLocked(l *lane) {
 
 // setAlarmLocked has l looked at again, no later than at.
 func (b *batcher) setAlarmLocked(l *lane, at time.Time) {
-	if !l.alarmAt.IsZero() && !l.alarmAt.After(at) {
+	if l.alarmBy(at) {
 		return
 	}
 	if l.alarmAt = at; l.alarm != nil {
@@ -220,6 +228,7 @@ func (b *batcher) setAlarmLocked(l *lane, at time.Time) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		l.alarmAt = time.Time{}
+		b.watchDirectLocked(l)
 		b.staffLocked(l)
 	})
 }

@@ -86,6 +86,44 @@ func TestCallsGoAtOnceOrTogether(t *testing.T) {
 	})
 }
 
+func TestStragglersWaitForACrowdButNotForOneLargeCaller(t *testing.T) {
+	withTower(t, func(t *testing.T, w *tower) {
+		for range 2 + 3*crowd {
+			w.submit(t.Context(), 1, "")
+		}
+		first := w.expect(1, 1)
+		first[0].land()
+		w.expect(3 * crowd)
+		first[1].land()
+		w.submit(t.Context(), 2, "")
+		w.expect()
+		w.submit(t.Context(), 1, "")
+		w.expect(3)
+	})
+	withTower(t, func(t *testing.T, w *tower) {
+		w.submit(t.Context(), 100, "")
+		w.submit(t.Context(), 1, "")
+		w.expect(1, 100)
+	})
+}
+
+func TestAStalledCrowdIsOvertaken(t *testing.T) {
+	withTower(t, func(t *testing.T, w *tower) {
+		for range 2 + 3*crowd {
+			w.submit(t.Context(), 1, "")
+		}
+		for _, f := range w.expect(1, 1) {
+			f.land()
+		}
+		w.expect(3 * crowd)
+		w.submit(t.Context(), 1, "")
+		time.Sleep(stallAfter - 1)
+		w.expect()
+		time.Sleep(time.Nanosecond)
+		w.expect(1)
+	})
+}
+
 func TestBatchesAreBounded(t *testing.T) {
 	withTower(t, func(t *testing.T, w *tower) {
 		w.submit(t.Context(), maxBatchOps+1, "")

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/core/internal/testserver"
 	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
 )
 
@@ -68,6 +69,19 @@ func TestGoldenWrites(t *testing.T) {
 		check(t, err)
 		holds(p.lockKey("k"), "1|||00000000000000ab:a,x,MICROS,MILLIS,aa;", longLease)
 		matches(server.Admin.Get(t.Context(), "tierlock:v1:{all}:shop:epoch").Val(), "MICROS")
+
+		for i, prepare := range []func(){func() {}, func() { p.prime(testserver.Patience, time.Minute) }} {
+			prepare() // the script's two short cuts
+			ticket := core.Ticket{Key: strconv.Itoa(i), ID: 12}
+			got, err := p.Acquire(t.Context(), core.AcquireRequest{Ticket: ticket, Trace: "aa"})
+			check(t, err)
+			holds(p.lockKey(ticket.Key), fmt.Sprintf("1|||00000000000000ab:c,x,%d,MILLIS,aa;", got.Epoch), longLease)
+			matches(server.Admin.Get(t.Context(), "tierlock:v1:{all}:shop:epoch").Val(), fmt.Sprint(got.Epoch))
+			expiry := strings.Split(server.Admin.Get(t.Context(), p.lockKey(ticket.Key)).Val(), ",")[3]
+			if least := fmt.Sprint(got.Epoch/1000 + longLease.Milliseconds()); expiry <= least {
+				t.Errorf("the ticket expires at %s, and its lease lasts until %s", expiry, least)
+			}
+		}
 
 		_, err = p.AcquireShared(t.Context(), core.AcquireRequest{Ticket: second, Queue: true, Trace: "bb"})
 		check(t, err)

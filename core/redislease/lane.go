@@ -16,6 +16,9 @@ const (
 	// A batch smaller than this waits for the callers who have just been answered,
 	// as their next calls are moments away. A caller who is alone never waits.
 	goodBatch = 64
+	// It also waits for a flight that has over crowd times as many callers. Or else
+	// the last of them to wake would make every second round trip, by itself.
+	crowd = 4
 
 	// With two batches under way, Redis works on one while Go makes the next.
 	// One that has taken stallAfter no longer counts as under way, so a dead
@@ -37,11 +40,14 @@ const (
 type flight struct {
 	lane    *lane
 	calls   []*call
+	callers int
 	started time.Time
 	// deadline is the latest of the callers', or zero if one has none.
 	deadline time.Time
 	// unreachable is set by the sender, if no answer came.
 	unreachable bool
+	// micros is set by the sender to the server's time, if the reply gave it.
+	micros int64
 
 	// The batcher's mutex guards these.
 	wanted int // calls not abandoned
@@ -67,10 +73,24 @@ type lane struct {
 	paced     bool
 	waking    int // callers who have their answers, and have yet to run
 
+	pulse        pulse
+	direct       *flight // the one of flights that its caller is sending, if any
+	directCtx    context.Context
+	cancelDirect context.CancelFunc
+
 	coming  bool // a worker is about to look at the queue
 	parked  int  // workers that wait on wake, and have not been sent for
 	alarm   *time.Timer
 	alarmAt time.Time
+}
+
+// alarmBy reports whether l will be looked at again no later than at.
+func (l *lane) alarmBy(at time.Time) bool { return !l.alarmAt.IsZero() && !l.alarmAt.After(at) }
+
+// informed reports whether the server has lately reported on its settings.
+func (l *lane) informed(now time.Time) bool {
+	at := l.reported.Load()
+	return at != nil && now.Sub(*at) <= reportEvery
 }
 
 // opensLocked returns the earliest time for the next flight, which is zero if it
@@ -83,6 +103,8 @@ func (l *lane) opensLocked() (time.Time, bool) {
 		return l.lastStart.Add(paceEvery), true
 	case n >= batchesUnderWay:
 		return l.flights[n-batchesUnderWay].started.Add(stallAfter), true
+	case n > 0 && len(l.queue)*crowd < min(l.flights[n-1].callers, goodBatch):
+		return l.flights[n-1].started.Add(stallAfter), true
 	default:
 		return time.Time{}, true
 	}
@@ -104,6 +126,9 @@ func (l *lane) takeLocked(cancel context.CancelFunc) *flight {
 		if !c.abandoned {
 			if size += c.size(); len(f.calls) == maxBatchOps || (size > maxBatchBytes && len(f.calls) > 0) {
 				break
+			}
+			if len(f.calls) == 0 || f.calls[len(f.calls)-1].caller != c.caller {
+				f.callers++
 			}
 			c.flight = f
 			f.calls = append(f.calls, c)
@@ -137,6 +162,7 @@ func (l *lane) forgetLocked(f *flight) {
 // landLocked notes what a finished flight says about the server.
 func (l *lane) landLocked(f *flight) {
 	l.forgetLocked(f)
+	l.pulse.note(f, !f.unreachable)
 	switch {
 	case !f.unreachable:
 		l.down.Store(false)

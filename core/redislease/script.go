@@ -14,6 +14,10 @@ import (
 var (
 	//go:embed lua/head.lua
 	headLua string
+	//go:embed lua/lone.lua
+	loneLua string
+	//go:embed lua/plain.lua
+	plainLua string
 	//go:embed lua/store.lua
 	storeLua string
 	//go:embed lua/queue.lua
@@ -24,7 +28,7 @@ var (
 	mainLua string
 
 	// Comment lines and indentation are not worth sending.
-	source     = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(headLua+storeLua+queueLua+recordLua+mainLua, "")
+	source     = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(headLua+loneLua+plainLua+storeLua+queueLua+recordLua+mainLua, "")
 	sourceHash = redis.NewScript(source).Hash()
 )
 
@@ -72,6 +76,7 @@ type op struct {
 	nargs  uint8
 	verb   verb
 	bucket uint8
+	resent bool // an earlier script may have run it
 
 	answer
 }
@@ -97,6 +102,9 @@ func (o *op) size() int {
 	return n
 }
 
+// plain reports whether lua/lone.lua can carry o out, if it meets no rival.
+func (o *op) plain() bool { return o.verb == verbQueue || o.verb == verbTry || o.verb == verbRelease }
+
 // mayPromise reports whether o's caller may rely on a write that o makes.
 func (o *op) mayPromise() bool {
 	return o.verb != verbRelease && o.verb != verbStamp && o.verb != verbValidate
@@ -112,10 +120,12 @@ type script struct {
 	counter string // empty while the ops' slot is moving
 	ops     []*op
 	down    *atomic.Bool // of its lane, or nil
+	once    bool         // go-redis may not send it again
 
 	verbs  verbList
 	cmd    retried
 	epoch  int64   // the first that it drew
+	micros int64   // the server's time, if the reply gave it
 	report *answer // on the server: text is maxmemory-policy; number is 1 if PUBLISH is allowed
 	err    error
 }
@@ -149,15 +159,24 @@ const (
 // server is known to be down.
 type retried struct {
 	*redis.Cmd
-	sent *atomic.Int32
-	down *atomic.Bool // or nil
+	script *script
 }
 
-func (c *retried) NoRetry() bool { return c.sent.Load() == 0 || (c.down != nil && c.down.Load()) }
+func (c *retried) NoRetry() bool {
+	s := c.script
+	return s.once || s.verbs.sent.Load() == 0 || (s.down != nil && s.down.Load())
+}
 
 // command makes the script's next command.
 func (s *script) command(ctx context.Context, lease *string, how manner) redis.Cmder {
 	keys, size := len(s.ops), 6
+	releases := 0
+	for i, o := range s.ops { // lua/plain.lua needs them first
+		if o.verb == verbRelease {
+			s.ops[i], s.ops[releases] = s.ops[releases], o
+			releases++
+		}
+	}
 	s.verbs.verbs = make([]byte, len(s.ops))
 	for i, o := range s.ops {
 		s.verbs.verbs[i] = byte(o.verb)
@@ -189,7 +208,7 @@ func (s *script) command(ctx context.Context, lease *string, how manner) redis.C
 			args = append(args, &o.args[i])
 		}
 	}
-	s.cmd = retried{redis.NewCmd(ctx, args...), &s.verbs.sent, s.down}
+	s.cmd = retried{redis.NewCmd(ctx, args...), s}
 	s.cmd.SetFirstKeyPos(3)
 	return &s.cmd
 }
@@ -216,12 +235,10 @@ func (s *script) fail(err error) {
 
 // read hands out the reply to the script's command.
 func (s *script) read(err error) {
-	reply, _ := s.cmd.Val().([]any)
-	if epoch, short := s.cmd.Val().(int64); short { // from lua/head.lua
-		reply = []any{epoch, int64(statusGranted)}
-		if epoch == 0 {
-			reply[1] = int64(statusDone)
-		}
+	reply, long := s.cmd.Val().([]any)
+	if !long && err == nil {
+		s.readShort()
+		return
 	}
 	if err == nil && len(reply) <= len(s.ops) {
 		err = fmt.Errorf("redislease: %d answers to %d operations", max(len(reply)-1, 0), len(s.ops))
@@ -239,19 +256,44 @@ func (s *script) read(err error) {
 	for i, o := range s.ops {
 		o.answer = readAnswer(reply[i+1], s.epoch)
 		// The first run may be what removed the ticket.
-		o.lost = o.lost && !resent
-		switch {
-		case o.err != nil:
-		case o.status == statusFull:
-			o.err = errFull
-		case o.status == statusForeign:
-			o.err = fmt.Errorf("redislease: Redis key %q holds a later release's record, or another program's data: %w", o.key, errors.ErrUnsupported)
-		case o.status == statusGranted && (o.number <= 0 || o.number >= 1<<53):
-			o.err = fmt.Errorf("redislease: epoch %d for Redis key %q is out of range: %w", o.number, o.key, errors.ErrUnsupported)
-		}
+		o.lost = o.lost && !resent && !o.resent
+		o.checkAnswer()
 	}
 	if len(reply) > len(s.ops)+1 {
 		s.report = new(readAnswer(reply[len(s.ops)+1], 0))
+	}
+}
+
+// readShort reads the reply that lua/head.lua describes: every op succeeded, or
+// the only one was late.
+func (s *script) readShort() {
+	epoch, err := s.cmd.Int64()
+	if epoch < 0 {
+		err = errLate
+	}
+	if err != nil {
+		s.fail(err)
+		return
+	}
+	s.epoch, s.micros, s.err = epoch, epoch, nil
+	for _, o := range s.ops {
+		if o.answer = (answer{status: statusDone}); o.verb != verbRelease {
+			o.status, o.number = statusGranted, epoch
+			o.checkAnswer()
+		}
+	}
+}
+
+// checkAnswer gives an error to an answer that is of no use.
+func (o *op) checkAnswer() {
+	switch {
+	case o.err != nil:
+	case o.status == statusFull:
+		o.err = errFull
+	case o.status == statusForeign:
+		o.err = fmt.Errorf("redislease: Redis key %q holds a later release's record, or another program's data: %w", o.key, errors.ErrUnsupported)
+	case o.status == statusGranted && (o.number <= 0 || o.number >= 1<<53):
+		o.err = fmt.Errorf("redislease: epoch %d for Redis key %q is out of range: %w", o.number, o.key, errors.ErrUnsupported)
 	}
 }
 

@@ -15,12 +15,14 @@ const reportEvery = time.Minute
 
 // A sender turns batches into round trips.
 type sender struct {
-	client  redis.UniversalClient
-	cluster clusterClient // client, if it is one
-	acks    *replicaAcks
-	names   names
-	counter string
-	lease   string // in milliseconds
+	client      redis.UniversalClient
+	cluster     clusterClient // client, if it is one
+	direct      *redis.Client // client, if calls can go direct through it
+	acks        *replicaAcks
+	names       names
+	counter     string
+	leaseMillis int64
+	lease       string // the same, as text
 	// reported is given each report on a server.
 	reported func(policy string, mayPublish bool)
 
@@ -40,6 +42,7 @@ func (s *sender) send(ctx context.Context, f *flight) {
 		sc.ops[i] = &c.op
 	}
 	s.run(ctx, s.client, f, sc)
+	f.micros = sc.micros
 	if sc.refusedWith("CROSSSLOT") {
 		s.slotted.Store(true)
 		s.sendSlotted(ctx, f)
@@ -53,7 +56,7 @@ func (s *sender) run(ctx context.Context, server redis.UniversalClient, f *fligh
 		sc.down = &f.lane.down
 	}
 	var how manner
-	if at := f.lane.reported.Load(); at == nil || f.started.Sub(*at) > reportEvery {
+	if !f.lane.informed(f.started) {
 		how = withSource | withReport
 	}
 	for len(scripts) > 0 {

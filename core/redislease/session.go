@@ -45,14 +45,17 @@ func newSession(b *Backend, settings core.Settings) *session {
 		acked:  b.acks != nil,
 		tasks:  newTasks(),
 	}
+	// The script rounds the time down, so it gets a millisecond more.
+	lease := millis(settings.Lease) + 1
 	out := &sender{
-		client:  b.client,
-		acks:    b.acks,
-		names:   s.names,
-		counter: s.names.counter(),
-		// The script rounds the time down, so it gets a millisecond more.
-		lease:    strconv.FormatInt(millis(settings.Lease)+1, 10),
-		reported: s.reported,
+		client:      b.client,
+		acks:        b.acks,
+		names:       s.names,
+		counter:     s.names.counter(),
+		direct:      directClient(b.client),
+		leaseMillis: lease,
+		lease:       strconv.FormatInt(lease, 10),
+		reported:    s.reported,
 	}
 	out.cluster, _ = b.client.(clusterClient)
 	out.slotted.Store(out.cluster != nil)
@@ -61,6 +64,9 @@ func newSession(b *Backend, settings core.Settings) *session {
 		orphaned: func(t core.Ticket) { s.tell(core.Notice{Ticket: t}) },
 		grace:    settings.Lease,
 		tasks:    s.tasks,
+	}
+	if out.direct != nil && b.acks == nil {
+		s.batcher.direct, s.batcher.directFor = out.sendDirect, directFor
 	}
 	s.listener = &listener{
 		client:      b.client,
@@ -82,11 +88,23 @@ func (s *session) prepare(c *call, kind, key string, v verb, args ...string) {
 	c.set(v, args...)
 }
 
-// one runs an operation on a lock. If t has an ID, the operation may store t.
-func (s *session) one(ctx context.Context, t core.Ticket, v verb, args ...string) answer {
-	c := call{ticket: t}
-	s.prepare(&c, lockKind, t.Key, v, args...)
-	return s.batcher.one(ctx, &c)
+// onTicket makes the call for an operation whose first arguments are t and a trace.
+func (s *session) onTicket(v verb, t core.Ticket, trace string) *single {
+	one := s.batcher.single()
+	c := &one.calls[0]
+	s.prepare(c, lockKind, t.Key, v, ticketName(s.id, t.ID), trace)
+	if v != verbRelease {
+		c.ticket = t
+	}
+	return one
+}
+
+// onKey runs an operation on a lock that needs no ticket.
+func (s *session) onKey(ctx context.Context, key string, v verb, arg int64) (a answer) {
+	one := s.batcher.single()
+	s.prepare(&one.calls[0], lockKind, key, v, strconv.FormatInt(arg, 10))
+	s.batcher.one(ctx, one, &a)
+	return a
 }
 
 func acquireVerb(shared, queue bool) verb {
@@ -103,14 +121,18 @@ func acquireVerb(shared, queue bool) verb {
 }
 
 func (s *session) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.standing(s.one(ctx, req.Ticket, acquireVerb(false, req.Queue), ticketName(s.id, req.Ticket.ID), req.Trace))
+	var a answer
+	s.batcher.one(ctx, s.onTicket(acquireVerb(false, req.Queue), req.Ticket, req.Trace), &a)
+	return s.standing(&a)
 }
 
 func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.standing(s.one(ctx, req.Ticket, acquireVerb(true, req.Queue), ticketName(s.id, req.Ticket.ID), req.Trace))
+	var a answer
+	s.batcher.one(ctx, s.onTicket(acquireVerb(true, req.Queue), req.Ticket, req.Trace), &a)
+	return s.standing(&a)
 }
 
-func (s *session) standing(a answer) (core.AcquireResult, error) {
+func (s *session) standing(a *answer) (core.AcquireResult, error) {
 	if a.err != nil {
 		return core.AcquireResult{}, a.err
 	}
@@ -123,15 +145,20 @@ func (s *session) standing(a answer) (core.AcquireResult, error) {
 }
 
 func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldResult, error) {
-	a := s.one(ctx, req.Acquire.Ticket, verbYield,
+	one := s.batcher.single()
+	one.calls[0].ticket = req.Acquire.Ticket
+	s.prepare(&one.calls[0], lockKind, req.Acquire.Ticket.Key, verbYield,
 		ticketName(s.id, req.Release.Ticket.ID), req.Release.Trace,
 		string(rune(acquireVerb(req.Shared, req.Acquire.Queue))), ticketName(s.id, req.Acquire.Ticket.ID), req.Acquire.Trace)
-	result, err := s.standing(a)
+	var a answer
+	s.batcher.one(ctx, one, &a)
+	result, err := s.standing(&a)
 	return core.YieldResult{Lost: a.lost, Acquire: result}, err
 }
 
 func (s *session) Release(ctx context.Context, req core.ReleaseRequest) error {
-	a := s.one(ctx, core.Ticket{Key: req.Ticket.Key}, verbRelease, ticketName(s.id, req.Ticket.ID), req.Trace)
+	var a answer
+	s.batcher.one(ctx, s.onTicket(verbRelease, req.Ticket, req.Trace), &a)
 	if a.lost {
 		return core.ErrLost
 	}
@@ -147,7 +174,8 @@ func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
 	err := s.batcher.do(ctx, calls)
 	errs := make([]error, len(reqs))
 	for i := range calls {
-		a := calls[i].result(err)
+		var a answer
+		calls[i].result(&a, err)
 		if errs[i] = a.err; a.err == nil && a.status == statusGone {
 			errs[i] = core.ErrLost
 		}
@@ -156,7 +184,7 @@ func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
 }
 
 func (s *session) Stamp(ctx context.Context, key string) (int64, error) {
-	a := s.one(ctx, core.Ticket{Key: key}, verbStamp, strconv.FormatInt(rand.Int64N(1<<52), 10))
+	a := s.onKey(ctx, key, verbStamp, rand.Int64N(1<<52))
 	if a.err != nil || a.status != statusDone {
 		return 0, a.err
 	}
@@ -164,7 +192,7 @@ func (s *session) Stamp(ctx context.Context, key string) (int64, error) {
 }
 
 func (s *session) Validate(ctx context.Context, key string, stamp int64) (bool, error) {
-	a := s.one(ctx, core.Ticket{Key: key}, verbValidate, strconv.FormatInt(stamp, 10))
+	a := s.onKey(ctx, key, verbValidate, stamp)
 	return a.err == nil && a.status == statusDone, a.err
 }
 
@@ -181,7 +209,8 @@ func (s *session) Swap(ctx context.Context, reqs []core.SwapRequest) []core.Swap
 	err := s.batcher.do(ctx, calls)
 	results := make([]core.SwapResult, len(reqs))
 	for i := range calls {
-		switch a := calls[i].result(err); {
+		var a answer
+		switch calls[i].result(&a, err); {
 		case a.err != nil:
 			results[i].Err = a.err
 		case a.status == statusDone:
