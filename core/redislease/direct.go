@@ -2,11 +2,7 @@ package redislease
 
 import (
 	"context"
-	"errors"
-	"strconv"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // Passing a call to a worker and back wakes two goroutines, which can take as
@@ -26,8 +22,6 @@ const (
 	// and while the last reading of the server's clock cannot have drifted far.
 	clockKeeps = time.Second
 )
-
-var errLate = errors.New("redislease: the request came after its cutoff")
 
 // A pulse is what recent round trips say about a server.
 type pulse struct {
@@ -101,45 +95,4 @@ func (b *batcher) watchDirectLocked(l *lane) {
 		l.cancelDirect()
 		l.directCtx = nil
 	}
-}
-
-// directClient returns c if calls can go direct through it, or else nil.
-func directClient(c redis.UniversalClient) *redis.Client {
-	client, ok := c.(*redis.Client)
-	// A negative timeout says that the connections take no deadlines.
-	if !ok || client.Options().ReadTimeout < 0 || client.Options().WriteTimeout < 0 {
-		return nil
-	}
-	if twin := heedingDeadlines(client); !twin.Options().ContextTimeoutEnabled {
-		return nil
-	}
-	return client
-}
-
-// heedingDeadlines returns a client with c's pool and present hooks, which puts a
-// context's deadline on the socket. Only WithTimeout makes one with options of its
-// own. The timeouts stay as they are, since a connection keeps those it was set up with.
-func heedingDeadlines(c *redis.Client) *redis.Client {
-	theirs := c.Options()
-	if theirs.ContextTimeoutEnabled {
-		return c
-	}
-	twin := c.WithTimeout(theirs.ReadTimeout)
-	if ours := twin.Options(); ours != theirs {
-		ours.WriteTimeout, ours.ContextTimeoutEnabled = theirs.WriteTimeout, true
-	}
-	return twin
-}
-
-// sendDirect implements [batcher.direct]. It leaves every failure to a worker.
-func (s *sender) sendDirect(ctx context.Context, f *flight, cutoff int64) bool {
-	c := f.calls[0]
-	args := c.nargs
-	if c.verb != verbRelease {
-		c.set(c.verb, c.args[0], c.args[1], strconv.FormatInt(cutoff, 10), strconv.FormatInt(cutoff/1000+s.leaseMillis, 10))
-	}
-	sc := &script{counter: s.counter, ops: []*op{&c.op}, once: true}
-	sc.read(heedingDeadlines(s.direct).Process(ctx, sc.command(ctx, &s.lease, 0)))
-	c.nargs, c.resent, f.micros = args, sc.verbs.sent.Load() > 0, sc.micros
-	return sc.err == nil
 }

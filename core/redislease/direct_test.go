@@ -79,7 +79,10 @@ func watched(t *testing.T, opts redis.Options) (*peer, *redis.Client, *directWat
 	client, watch := newClient(t, opts), new(directWatch)
 	p := newPeer(t, client)
 	check(t, p.release(p.hold("warm").Ticket))
+	p.prime(testserver.Patience, time.Minute)
+	check(t, p.release(p.hold("direct").Ticket))
 	client.AddHook(watch)
+	time.Sleep(directFor) // until direct calls must have the hook too
 	return p, client, watch
 }
 

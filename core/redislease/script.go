@@ -67,7 +67,10 @@ const (
 // stored reports whether an acquire that ended so left its ticket in Redis.
 func (s status) stored() bool { return s == statusGranted || s == statusWaiting || s == statusDue }
 
-var errFull = errors.New("redislease: Redis is out of memory (OOM), and takes no new locks or records")
+var (
+	errFull = errors.New("redislease: Redis is out of memory (OOM), and takes no new locks or records")
+	errLate = errors.New("redislease: the request came after its cutoff")
+)
 
 // An op is one operation on one key.
 type op struct {

@@ -17,7 +17,6 @@ const reportEvery = time.Minute
 type sender struct {
 	client      redis.UniversalClient
 	cluster     clusterClient // client, if it is one
-	direct      *redis.Client // client, if calls can go direct through it
 	acks        *replicaAcks
 	names       names
 	counter     string

@@ -52,7 +52,6 @@ func newSession(b *Backend, settings core.Settings) *session {
 		acks:        b.acks,
 		names:       s.names,
 		counter:     s.names.counter(),
-		direct:      directClient(b.client),
 		leaseMillis: lease,
 		lease:       strconv.FormatInt(lease, 10),
 		reported:    s.reported,
@@ -65,8 +64,8 @@ func newSession(b *Backend, settings core.Settings) *session {
 		grace:    settings.Lease,
 		tasks:    s.tasks,
 	}
-	if out.direct != nil && b.acks == nil {
-		s.batcher.direct, s.batcher.directFor = out.sendDirect, directFor
+	if courier := newCourier(out); courier != nil {
+		s.batcher.direct, s.batcher.directFor = courier.deliver, directFor
 	}
 	s.listener = &listener{
 		client:      b.client,
