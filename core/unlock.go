@@ -5,6 +5,8 @@ import (
 	"errors"
 	"runtime"
 	"time"
+
+	"github.com/tierlock/tierlock/core/internal/patience"
 )
 
 // lingerFor is how long a caller who has already failed waits for the store to
@@ -66,7 +68,7 @@ func (h *hold) unlockInline() error {
 		released <-chan error
 	)
 	if !e.calling && len(e.drops) == 1 && e.drops[0].id == ticket {
-		now, err = e.callNextLocked(nil, now)
+		now, err = e.callNextLocked(patience.Full, now)
 	} else {
 		released = e.watchDropLocked(ticket, never)
 	}

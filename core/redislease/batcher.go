@@ -54,9 +54,9 @@ type single struct {
 type batcher struct {
 	// send gives each call of a flight an answer or a detour.
 	send func(context.Context, *flight)
-	// direct tries once to answer a flight of one call, which must run by cutoff on
-	// the server's clock, and reports whether it did. It may be nil.
-	direct    func(ctx context.Context, f *flight, cutoff int64) bool
+	// direct tries once to answer a flight of one call, and reports whether it did.
+	// It may be nil.
+	direct    func(ctx context.Context, f *flight, within window) bool
 	directFor time.Duration
 	// orphaned is told of a ticket whose caller left before it was stored.
 	orphaned func(core.Ticket)
@@ -102,13 +102,13 @@ func (b *batcher) one(ctx context.Context, s *single, a *answer) {
 	c, err := &s.calls[0], ctx.Err()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err == nil && b.goDirectLocked(c) && !c.answered {
+	if err == nil && b.goDirectLocked(ctx, c) && !c.answered {
 		err = ctx.Err()
 	}
 	if err == nil && !c.answered {
 		err = b.awaitLocked(ctx, &s.caller, s.calls[:])
 	}
-	if c.result(a, err); err == nil {
+	if c.result(a, err); err == nil && c.answered {
 		*c = call{}
 		b.spares.Put(s)
 	}
@@ -228,7 +228,7 @@ func (b *batcher) setAlarmLocked(l *lane, at time.Time) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		l.alarmAt = time.Time{}
-		b.watchDirectLocked(l)
+		b.endOverdueLocked(l)
 		b.staffLocked(l)
 	})
 }

@@ -22,14 +22,18 @@ type courier struct {
 // newCourier returns nil if out's calls cannot go direct.
 func newCourier(out *sender) *courier {
 	server, ok := out.client.(*redis.Client)
-	if !ok || out.acks != nil {
-		return nil
-	}
-	// A negative timeout says that the connections take no deadlines.
-	if o := heedingDeadlines(server).Options(); o.ReadTimeout < 0 || o.WriteTimeout < 0 || !o.ContextTimeoutEnabled {
+	if !ok || out.acks != nil || !endsOnTime(heedingDeadlines(server).Options()) {
 		return nil
 	}
 	return &courier{sender: out, server: server}
+}
+
+// endsOnTime reports whether a deadline bounds a command. A negative timeout says
+// that the connections take no deadlines, and a callback may block.
+func endsOnTime(o *redis.Options) bool {
+	return o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0 &&
+		o.Limiter == nil && o.OnConnect == nil &&
+		o.CredentialsProvider == nil && o.CredentialsProviderContext == nil && o.StreamingCredentialsProvider == nil
 }
 
 // heedingDeadlines returns a client on c's pool that puts a context's deadline on
@@ -48,17 +52,22 @@ func heedingDeadlines(c *redis.Client) *redis.Client {
 }
 
 // deliver implements [batcher.direct]. It leaves every failure to a worker.
-func (d *courier) deliver(ctx context.Context, f *flight, cutoff int64) bool {
+func (d *courier) deliver(ctx context.Context, f *flight, within window) bool {
 	if d.twin == nil || f.started.Sub(d.made) > directFor {
 		d.twin, d.made = heedingDeadlines(d.server), f.started
 	}
 	c := f.calls[0]
 	nargs := c.nargs
 	if c.verb != verbRelease {
-		c.set(c.verb, c.args[0], c.args[1], strconv.FormatInt(cutoff, 10), strconv.FormatInt(cutoff/1000+d.leaseMillis, 10))
+		c.set(c.verb, c.args[0], c.args[1], strconv.FormatInt(within.opens, 10),
+			strconv.FormatInt(within.closes, 10), strconv.FormatInt(within.closes/1000+d.leaseMillis, 10))
 	}
 	sc := &script{counter: d.counter, ops: []*op{&c.op}, once: true}
+	defer func() {
+		// A hook's panic is the worker's too. The caller might recover, with its key stuck.
+		_ = recover()
+		c.nargs, c.resent, f.micros = nargs, sc.verbs.sent.Load() > 0, sc.micros
+	}()
 	sc.read(d.twin.Process(ctx, sc.command(ctx, &d.lease, 0)))
-	c.nargs, c.resent, f.micros = nargs, sc.verbs.sent.Load() > 0, sc.micros
 	return sc.err == nil
 }

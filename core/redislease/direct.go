@@ -3,16 +3,21 @@ package redislease
 import (
 	"context"
 	"time"
+
+	"github.com/tierlock/tierlock/core/internal/patience"
 )
 
 // Passing a call to a worker and back wakes two goroutines, which can take as
 // long as the round trip. So a caller who is alone goes direct: it does the I/O
-// itself. Nothing can interrupt that, so it lasts directFor at most, and a call
-// that has no answer by then is sent again by a worker.
+// itself, which only a deadline can interrupt. If that fails, a worker takes over.
 //
-// Giving up closes the connection, and nobody would learn of a ticket that the
-// request made later. So a direct acquire carries a cutoff on the server's clock,
-// well before its caller gives up, after which the script ignores it.
+// An acquire's caller may leave at any time, so its deadline is directFor. Giving
+// up closes the connection, and nobody would learn of a ticket that the request
+// made later. So it carries a window on the server's clock, which closes well
+// before its caller gives up, and outside which the script ignores it.
+//
+// A release that is sent twice cannot tell whether the lease was lost. So only
+// that of Unlock goes direct, which can wait as long as it would for a worker.
 const (
 	directFor = 10 * time.Millisecond
 
@@ -22,6 +27,9 @@ const (
 	// and while the last reading of the server's clock cannot have drifted far.
 	clockKeeps = time.Second
 )
+
+// A window is a span of microseconds on the server's clock.
+type window struct{ opens, closes int64 }
 
 // A pulse is what recent round trips say about a server.
 type pulse struct {
@@ -42,57 +50,68 @@ func (p *pulse) note(f *flight, answered bool) {
 	}
 }
 
-// cutoff returns a time that the server's clock will have passed within d of now,
-// or 0 if calls are not to go direct.
-func (p *pulse) cutoff(now time.Time, d time.Duration) (micros int64) {
-	age := now.Sub(p.heard)
-	if p.quick < quickTrips || age > clockKeeps {
-		return 0
-	}
-	return p.micros + (age + d).Microseconds()
+func (p *pulse) steady(now time.Time) bool {
+	return p.quick == quickTrips && now.Sub(p.heard) <= clockKeeps
+}
+
+// around returns a window that reaches d to each side of a time which the
+// server's clock has passed by now.
+func (p *pulse) around(now time.Time, d time.Duration) window {
+	micros := p.micros + now.Sub(p.heard).Microseconds()
+	return window{micros - d.Microseconds(), micros + d.Microseconds()}
 }
 
 // goDirectLocked tries c in this goroutine, unlocking meanwhile, or reports false
 // if it may not.
-func (b *batcher) goDirectLocked(c *call) bool {
-	l := b.routeLocked(c)
-	if b.direct == nil || !c.plain() || len(l.queue)+len(l.flights)+l.waking > 0 || b.tasks.ctx.Err() != nil {
+func (b *batcher) goDirectLocked(ctx context.Context, c *call) bool {
+	l, acquires := b.routeLocked(c), c.verb == verbQueue || c.verb == verbTry
+	suits := acquires || c.verb == verbRelease && patience.Unhurried(ctx)
+	if b.direct == nil || !suits || len(l.queue)+len(l.flights)+l.waking > 0 || b.tasks.ctx.Err() != nil {
 		return false
 	}
 	now := time.Now()
-	cutoff := l.pulse.cutoff(now, b.directFor/2)
-	if cutoff == 0 || !l.informed(now) {
+	if !l.pulse.steady(now) || !l.informed(now) {
 		return false
 	}
-	// One context serves call after call, until the alarm finds one overdue.
-	if l.directCtx == nil {
-		l.directCtx, l.cancelDirect = context.WithCancel(b.tasks.ctx)
+	f := &flight{lane: l, calls: []*call{c}, started: now}
+	l.flights, l.lastStart = append(l.flights, f), now
+	var within window
+	if acquires {
+		ctx, within = b.hurryLocked(f), l.pulse.around(now, b.directFor/2)
 	}
-	f := &flight{lane: l, calls: []*call{c}, started: now, deadline: now.Add(b.directFor)}
-	ctx := &deadlineContext{l.directCtx, f.deadline}
-	l.flights, l.lastStart, l.direct = append(l.flights, f), now, f
-	b.setAlarmLocked(l, f.deadline)
 
 	b.mu.Unlock()
-	answered := b.direct(ctx, f, cutoff)
+	answered := b.direct(ctx, f, within)
 	b.mu.Lock()
 
-	c.answered, l.direct = answered, nil
+	c.answered, l.hurried = answered, nil
 	l.forgetLocked(f)
 	l.pulse.note(f, answered)
 	b.staffLocked(l)
 	return true
 }
 
-// watchDirectLocked ends a direct call that is overdue. The deadline on its socket
-// does not help one that is waiting for a connection.
-func (b *batcher) watchDirectLocked(l *lane) {
-	switch f := l.direct; {
-	case f == nil || l.directCtx == nil:
+// hurryLocked returns a context that ends directFor after f started. One serves
+// flight after flight, until the lane's alarm finds one of them overdue.
+func (b *batcher) hurryLocked(f *flight) context.Context {
+	l := f.lane
+	if l.hurry == nil {
+		l.hurry, l.endHurry = context.WithCancel(b.tasks.ctx)
+	}
+	l.hurried, f.deadline = f, f.started.Add(b.directFor)
+	b.setAlarmLocked(l, f.deadline)
+	return &deadlineContext{l.hurry, f.deadline}
+}
+
+// endOverdueLocked is for a flight that waits for a connection, which the
+// deadline on a socket does not end.
+func (b *batcher) endOverdueLocked(l *lane) {
+	switch f := l.hurried; {
+	case f == nil:
 	case time.Until(f.deadline) > 0:
 		b.setAlarmLocked(l, f.deadline)
 	default:
-		l.cancelDirect()
-		l.directCtx = nil
+		l.endHurry()
+		l.hurried, l.hurry = nil, nil
 	}
 }

@@ -14,19 +14,27 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/internal/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/patience"
 	"github.com/tierlock/tierlock/core/internal/testserver"
 	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
 )
 
 // prime has the next lone call go direct, however slow the machine is. It may last
-// for limit, and its cutoff is ahead from now: test servers share this clock.
-func (s *session) prime(limit, ahead time.Duration) {
+// for limit, and takes the server's clock, which is this machine's, to be skew ahead.
+func (s *session) prime(limit, skew time.Duration) {
 	b := s.batcher
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	l, heard := b.routeLocked(&call{}), time.Now().Add(time.Hour)
 	b.directFor = limit
-	l.pulse = pulse{quick: quickTrips, micros: heard.Add(ahead - limit/2).UnixMicro(), heard: heard}
+	l.pulse = pulse{quick: quickTrips, micros: heard.Add(skew).UnixMicro(), heard: heard}
+}
+
+// unlock releases t as Guard.Unlock does.
+func (p *peer) unlock(t core.Ticket) error {
+	return patience.Full.During(patience.NewLimit(p.tb.Context(), testserver.Patience), func(ctx context.Context) error {
+		return p.Release(ctx, core.ReleaseRequest{Ticket: t})
+	})
 }
 
 // An eagerBackend's calls go direct whenever they are alone.
@@ -40,12 +48,12 @@ func (b eagerBackend) Open(settings core.Settings) (core.Session, error) {
 }
 
 func (s eagerSession) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	s.prime(testserver.Patience, directFor/2)
+	s.prime(testserver.Patience, (directFor-testserver.Patience)/2) // so that tickets expire on time
 	return s.session.Acquire(ctx, req)
 }
 
 func (s eagerSession) Release(ctx context.Context, req core.ReleaseRequest) error {
-	s.prime(testserver.Patience, directFor/2)
+	s.prime(testserver.Patience, (directFor-testserver.Patience)/2) // so that tickets expire on time
 	return s.session.Release(ctx, req)
 }
 
@@ -79,7 +87,7 @@ func watched(t *testing.T, opts redis.Options) (*peer, *redis.Client, *directWat
 	client, watch := newClient(t, opts), new(directWatch)
 	p := newPeer(t, client)
 	check(t, p.release(p.hold("warm").Ticket))
-	p.prime(testserver.Patience, time.Minute)
+	p.prime(testserver.Patience, 0)
 	check(t, p.release(p.hold("direct").Ticket))
 	client.AddHook(watch)
 	time.Sleep(directFor) // until direct calls must have the hook too
@@ -105,10 +113,10 @@ func TestWhenCallsGoDirect(t *testing.T) {
 			route += "worker"
 			answer(f)
 		}
-		b.direct = func(ctx context.Context, f *flight, cutoff int64) bool {
+		b.direct = func(ctx context.Context, f *flight, within window) bool {
 			route += "direct"
-			if ahead := time.UnixMicro(cutoff).Sub(time.Now().Add(skew)); ahead < directFor/2-quickTrip-2*time.Microsecond || ahead > directFor/2 {
-				t.Errorf("the cutoff is %v ahead", ahead)
+			if ahead := time.UnixMicro(within.closes).Sub(time.Now().Add(skew)); ahead < directFor/2-quickTrip-2*time.Microsecond || ahead > directFor/2 {
+				t.Errorf("the window closes in %v", ahead)
 			}
 			if stalled {
 				<-ctx.Done()
@@ -131,7 +139,7 @@ func TestWhenCallsGoDirect(t *testing.T) {
 		trip = quickTrip
 		goes(verbQueue, quickTrips, "worker", trip)
 		goes(verbQueue, 100, "direct", trip)
-		goes(verbRelease, 1, "direct", trip)
+		goes(verbRelease, 1, "worker", trip) // its caller may leave
 		goes(verbYield, 1, "worker", trip)
 
 		time.Sleep(clockKeeps + 1)
@@ -158,7 +166,7 @@ func TestDirectCallsAreLikeAnyOther(t *testing.T) {
 		server := testredis.Start(t, config)
 		p, client, watch := watched(t, redis.Options{Addr: server.Addr})
 		ask := func(key string) (core.Ticket, core.AcquireResult, error) {
-			p.prime(testserver.Patience, time.Minute)
+			p.prime(testserver.Patience, 0)
 			ticket := p.ticket(key)
 			result, err := p.Acquire(t.Context(), core.AcquireRequest{Ticket: ticket, Queue: true})
 			return ticket, result, err
@@ -172,8 +180,8 @@ func TestDirectCallsAreLikeAnyOther(t *testing.T) {
 			t.Errorf("the holder got %+v, and the waiter %+v", first, second)
 		}
 		for i, ticket := range []core.Ticket{holder, waiter, waiter} {
-			p.prime(testserver.Patience, time.Minute)
-			if err := p.release(ticket); errors.Is(err, core.ErrLost) != (i == 2) {
+			p.prime(testserver.Patience, 0)
+			if err := p.unlock(ticket); errors.Is(err, core.ErrLost) != (i == 2) {
 				t.Errorf("release %d gave %v", i, err)
 			}
 		}
@@ -193,8 +201,8 @@ func TestDirectCallsAreLikeAnyOther(t *testing.T) {
 		watch.expect(t, 8, 8)
 
 		server.Do("SCRIPT", "FLUSH")
-		p.prime(testserver.Patience, time.Minute)
-		if err := p.release(p.ticket("k")); !errors.Is(err, core.ErrLost) {
+		p.prime(testserver.Patience, 0)
+		if err := p.unlock(p.ticket("k")); !errors.Is(err, core.ErrLost) {
 			t.Errorf("a release that ran once gave %v", err)
 		}
 		if client.Options().ContextTimeoutEnabled {
@@ -203,42 +211,87 @@ func TestDirectCallsAreLikeAnyOther(t *testing.T) {
 	})
 }
 
-func TestALateDirectAcquireIsSentAgain(t *testing.T) {
+func TestADirectAcquireIsSentAgainIfTheServersClockHasJumped(t *testing.T) {
 	t.Parallel()
-	p, _, watch := watched(t, redis.Options{Addr: testredis.Start(t, testredis.Config{}).Addr})
-	p.prime(testserver.Patience, -time.Second) // as if the server's clock had jumped
-	p.hold("k")
-	watch.expect(t, 1, 2)
+	server := testredis.Start(t, testredis.Config{})
+	p, _, watch := watched(t, redis.Options{Addr: server.Addr})
+	for _, skew := range []time.Duration{-time.Hour, time.Hour} {
+		p.prime(testserver.Patience, skew)
+		p.queue(p.hold(skew.String()).Ticket.Key) // a waiter makes the key last as long as its tickets
+		if ttl := server.Admin.PTTL(t.Context(), p.lockKey(skew.String())).Val(); ttl > longLease+testserver.Patience {
+			t.Errorf("with the clock %v out, a dead holder would keep the key for %v", skew, ttl)
+		}
+		if watch.direct.Swap(0) == 0 {
+			t.Error("nothing went direct")
+		}
+	}
 }
 
 func TestADirectAcquireThatWasGivenUpLeavesNothing(t *testing.T) {
 	t.Parallel()
-	// With a cutoff too far ahead, the test shows that the request does arrive.
-	for ahead, left := range map[time.Duration]int64{time.Second / 2: 0, time.Hour: 1} {
-		server := testredis.Start(t, testredis.Config{})
-		proxy := faultproxy.Start(t, server.Addr)
-		p, _, watch := watched(t, redis.Options{Addr: proxy.Addr(), ReadTimeout: -1}) // it would wait for ever
-		server.Do("CONFIG", "RESETSTAT")
-		ctx, cancel := context.WithCancel(t.Context())
-		watch.then = cancel
+	server := testredis.Start(t, testredis.Config{})
+	proxy := faultproxy.Start(t, server.Addr)
+	p, _, watch := watched(t, redis.Options{Addr: proxy.Addr(), ReadTimeout: -1}) // it would wait for ever
+	server.Do("CONFIG", "RESETSTAT")
+	ctx, cancel := context.WithCancel(t.Context())
+	watch.then = cancel
 
-		proxy.BlackHole()
-		p.prime(time.Second, ahead)
-		if _, err := p.Acquire(ctx, core.AcquireRequest{Ticket: p.ticket("k")}); !errors.Is(err, context.Canceled) {
-			t.Errorf("got %v", err)
-		}
-		proxy.Heal()
-		testserver.Await(t, "the late request", func(ctx context.Context) error {
-			if !strings.Contains(server.Admin.Info(ctx, "commandstats").Val(), "cmdstat_evalsha") {
-				return errors.New("not yet")
-			}
-			return nil
-		})
-		if n := server.Admin.Exists(t.Context(), p.lockKey("k")).Val(); n != left {
-			t.Errorf("with the cutoff %v ahead, %d keys are left", ahead, n)
-		}
-		watch.expect(t, 1, 1)
+	proxy.BlackHole()
+	p.prime(2*time.Second, 0)
+	if _, err := p.Acquire(ctx, core.AcquireRequest{Ticket: p.ticket("k")}); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
 	}
+	proxy.Heal()
+	testserver.Await(t, "the late request", func(ctx context.Context) error {
+		if !strings.Contains(server.Admin.Info(ctx, "commandstats").Val(), "cmdstat_evalsha") {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	if server.Admin.Exists(t.Context(), p.lockKey("k")).Val() != 0 {
+		t.Error("the late request took the key")
+	}
+	watch.expect(t, 1, 1)
+}
+
+func TestUnlockGoesDirectAndHearsOfALossThroughAStall(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t, testredis.Config{})
+	p, _, watch := watched(t, redis.Options{Addr: server.Addr})
+	backend := &keptBackend{Backend: p.backend}
+	locker, err := core.New("shop", backend, core.WithLease(longLease), core.WithStoreTimeout(testserver.Patience), core.WithLogger(p.logger))
+	check(t, err)
+	defer func() { check(t, locker.Close(t.Context())) }()
+
+	guard, err := locker.Lock(t.Context(), "k")
+	check(t, err)
+	watch.expect(t, 0, 1)
+	server.Do("FLUSHALL")
+	watch.then = func() { server.Do("CLIENT", "PAUSE", "100") }
+	backend.session.prime(directFor, 0)
+	if err := guard.Unlock(); !errors.Is(err, core.ErrLost) {
+		t.Errorf("got %v", err)
+	}
+	watch.expect(t, 1, 1)
+}
+
+type keptBackend struct {
+	*Backend
+	session *session
+}
+
+func (b *keptBackend) Open(settings core.Settings) (core.Session, error) {
+	b.session = newSession(b.Backend, settings)
+	return b.session, nil
+}
+
+func TestAPanicInAHookIsLeftToAWorker(t *testing.T) {
+	t.Parallel()
+	p, _, watch := watched(t, redis.Options{Addr: testredis.Start(t, testredis.Config{}).Addr})
+	watch.then = func() { panic("only in the caller's goroutine") }
+	p.prime(testserver.Patience, 0)
+	p.hold("k")
+	watch.expect(t, 1, 2)
 }
 
 func TestLostRepliesToDirectCallsChangeNothing(t *testing.T) {
@@ -246,9 +299,9 @@ func TestLostRepliesToDirectCallsChangeNothing(t *testing.T) {
 	proxy := faultproxy.Start(t, testredis.Start(t, testredis.Config{}).Addr)
 	p, _, watch := watched(t, redis.Options{Addr: proxy.Addr()})
 	var held core.RenewRequest
-	for _, call := range []func(){func() { held = p.hold("k") }, func() { check(t, p.release(held.Ticket)) }} {
+	for _, call := range []func(){func() { held = p.hold("k") }, func() { check(t, p.unlock(held.Ticket)) }} {
 		lost := proxy.LoseReply("evalsha")
-		p.prime(testserver.Patience, time.Minute)
+		p.prime(testserver.Patience, 0)
 		call()
 		await(t, lost)
 		watch.expect(t, 1, 2)
@@ -265,7 +318,7 @@ func TestADirectCallDoesNotWaitOutAFullPool(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	watch.then = cancel
 
-	p.prime(directFor, time.Minute)
+	p.prime(directFor, 0)
 	returned := make(chan error, 1)
 	go func() {
 		_, err := p.Acquire(ctx, core.AcquireRequest{Ticket: p.ticket("k")})
@@ -277,17 +330,32 @@ func TestADirectCallDoesNotWaitOutAFullPool(t *testing.T) {
 	watch.expect(t, 1, 1)
 }
 
+type noLimit struct{}
+
+func (noLimit) Allow() error       { return nil }
+func (noLimit) ReportResult(error) {}
+
 func TestNoCallGoesDirectThatCouldNotBeCutShortOrAcknowledged(t *testing.T) {
 	t.Parallel()
 	server := testredis.Start(t, testredis.Config{})
-	p, _, watch := watched(t, redis.Options{Addr: server.Addr, ReadTimeout: -2}) // no deadlines
-	p.prime(testserver.Patience, time.Minute)
-	p.hold("k")
-	watch.expect(t, 0, 1)
+	for name, opts := range map[string]redis.Options{
+		"no deadlines": {ReadTimeout: -2},
+		"limiter":      {Limiter: noLimit{}},
+		"OnConnect":    {OnConnect: func(context.Context, *redis.Conn) error { return nil }},
+		"credentials":  {CredentialsProvider: func() (string, string) { return "", "" }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			opts.Addr = server.Addr
+			p, _, watch := watched(t, opts)
+			p.prime(testserver.Patience, 0)
+			check(t, p.unlock(p.hold(name).Ticket))
+			watch.expect(t, 0, 2)
+		})
+	}
 
-	p = newPeer(t, server.Client(), WithReplicaAcks(1, time.Millisecond))
+	p := newPeer(t, server.Client(), WithReplicaAcks(1, time.Millisecond))
 	for range 2 {
-		p.prime(testserver.Patience, time.Minute)
+		p.prime(testserver.Patience, 0)
 		if got, err := p.Acquire(t.Context(), core.AcquireRequest{Ticket: p.ticket("acked")}); err == nil && got.Granted {
 			t.Error("a grant that no replica has")
 		}

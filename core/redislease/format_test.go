@@ -70,7 +70,7 @@ func TestGoldenWrites(t *testing.T) {
 		holds(p.lockKey("k"), "1|||00000000000000ab:a,x,MICROS,MILLIS,aa;", longLease)
 		matches(server.Admin.Get(t.Context(), "tierlock:v1:{all}:shop:epoch").Val(), "MICROS")
 
-		for i, prepare := range []func(){func() {}, func() { p.prime(testserver.Patience, time.Minute) }} {
+		for i, prepare := range []func(){func() {}, func() { p.prime(testserver.Patience, 0) }} {
 			prepare() // the script's two short cuts
 			ticket := core.Ticket{Key: strconv.Itoa(i), ID: 12}
 			got, err := p.Acquire(t.Context(), core.AcquireRequest{Ticket: ticket, Trace: "aa"})

@@ -73,10 +73,10 @@ type lane struct {
 	paced     bool
 	waking    int // callers who have their answers, and have yet to run
 
-	pulse        pulse
-	direct       *flight // the one of flights that its caller is sending, if any
-	directCtx    context.Context
-	cancelDirect context.CancelFunc
+	pulse    pulse
+	hurried  *flight // the direct acquire that is under way, if any
+	hurry    context.Context
+	endHurry context.CancelFunc
 
 	coming  bool // a worker is about to look at the queue
 	parked  int  // workers that wait on wake, and have not been sent for

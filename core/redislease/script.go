@@ -69,7 +69,7 @@ func (s status) stored() bool { return s == statusGranted || s == statusWaiting 
 
 var (
 	errFull = errors.New("redislease: Redis is out of memory (OOM), and takes no new locks or records")
-	errLate = errors.New("redislease: the request came after its cutoff")
+	errLate = errors.New("redislease: the request came outside its window")
 )
 
 // An op is one operation on one key.
@@ -104,9 +104,6 @@ func (o *op) size() int {
 	}
 	return n
 }
-
-// plain reports whether lua/lone.lua can carry o out, if it meets no rival.
-func (o *op) plain() bool { return o.verb == verbQueue || o.verb == verbTry || o.verb == verbRelease }
 
 // mayPromise reports whether o's caller may rely on a write that o makes.
 func (o *op) mayPromise() bool {
@@ -268,7 +265,7 @@ func (s *script) read(err error) {
 }
 
 // readShort reads the reply that lua/head.lua describes: every op succeeded, or
-// the only one was late.
+// the only one missed its window.
 func (s *script) readShort() {
 	epoch, err := s.cmd.Int64()
 	if epoch < 0 {

@@ -21,6 +21,18 @@ type Patience struct {
 	step        *step // the latest
 }
 
+// Full is the patience of a caller who has no context, and whom nobody waits for.
+var Full = new(Patience)
+
+type unhurried struct{ *Limit }
+
+// Unhurried reports whether ctx is that of a call made with [Full] patience. Such
+// a call may go on until its deadline, even if ctx is cancelled before that.
+func Unhurried(ctx context.Context) bool {
+	_, ok := ctx.(unhurried)
+	return ok
+}
+
 // Interrupt ends p, and the step that is under way.
 func (p *Patience) Interrupt() {
 	p.mu.Lock()
@@ -32,7 +44,7 @@ func (p *Patience) Interrupt() {
 
 // Ended reports whether the caller has stopped waiting.
 func (p *Patience) Ended() bool {
-	if p == nil {
+	if p == nil || p == Full {
 		return false
 	}
 	p.mu.Lock()
@@ -43,8 +55,11 @@ func (p *Patience) Ended() bool {
 // During runs call with a context that ends with limit or with p. That has none
 // of the caller's values, since a back end may use it after the caller has returned.
 func (p *Patience) During(limit *Limit, call func(context.Context) error) error {
-	if p == nil {
+	switch p {
+	case nil:
 		return call(limit)
+	case Full:
+		return call(unhurried{limit})
 	}
 	s := &step{limit: limit, caller: p.Caller}
 	defer s.end()
@@ -60,6 +75,8 @@ func Await(ctx context.Context, wake chan struct{}) error {
 	switch ctx := ctx.(type) {
 	case *step:
 		return ctx.await(wake)
+	case unhurried:
+		return Await(ctx.Limit, wake)
 	case *Limit:
 		if ctx.await(wake, nil) {
 			return nil
@@ -124,6 +141,7 @@ func (s *step) await(wake chan struct{}) error {
 	if s.wake = nil; woken && !s.ended {
 		return nil
 	}
+	s.ended = true
 	return s.errLocked()
 }
 

@@ -121,6 +121,20 @@ func TestAContextEndsWithItsCallAndLeavesTheChannelAlone(t *testing.T) {
 	})
 }
 
+// A deafContext has ended, and doesn't say so, as can one that a framework reuses.
+type deafContext struct{ context.Context }
+
+func (deafContext) Err() error { return nil }
+
+func TestAwaitSucceedsOnlyIfWoken(t *testing.T) {
+	s := newScene(t)
+	s.cancel()
+	s.Caller = deafContext{s.Caller}
+	if s.During(s.limit, waits["Await"]) == nil {
+		t.Error("the call passes for answered")
+	}
+}
+
 func TestALimitWakesAllWhoStillWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limit, wakes, errs := NewLimit(t.Context(), time.Second), [6]chan struct{}{}, [6]error{}

@@ -8,16 +8,17 @@ if verbs == 'r' and KEYS[2] then
     return 0
   end
 elseif (verbs == 'x' or verbs == 'X') and ARGV[5] then
-  -- A direct acquire has two more arguments: the last microsecond in which it
-  -- may run, and a lease from then. If it is late it does nothing, and says -1.
+  -- A direct acquire has three more arguments: the first and last microsecond
+  -- in which it may run, and a lease from the last. At any other time it does
+  -- nothing, and says -1.
   local time = call('TIME')
   local epoch = time[1] .. (#time[2] == 6 and time[2] or string.sub('00000' .. time[2], -6))
-  if #epoch ~= #ARGV[5] or epoch > ARGV[5] then
+  if #epoch ~= #ARGV[5] or epoch < ARGV[5] or epoch > ARGV[6] then
     return -1
   end
   local last = redis.pcall('GET', KEYS[1])
   if last and #epoch == #last and epoch > last and not redis.pcall('SET', KEYS[1], epoch).err and
-    call('SET', KEYS[2], '1|||' .. ARGV[3] .. ',x,' .. epoch .. ',' .. ARGV[6] .. ',' .. ARGV[4] .. ';', 'PX', lease, 'NX') then
+    call('SET', KEYS[2], '1|||' .. ARGV[3] .. ',x,' .. epoch .. ',' .. ARGV[7] .. ',' .. ARGV[4] .. ';', 'PX', lease, 'NX') then
     return epoch
   end
 end
