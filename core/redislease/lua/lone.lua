@@ -16,9 +16,12 @@ elseif (verbs == 'x' or verbs == 'X') and ARGV[5] then
   if #epoch ~= #ARGV[5] or epoch < ARGV[5] or epoch > ARGV[6] then
     return -1
   end
-  local last = redis.pcall('GET', KEYS[1])
-  if last and #epoch == #last and epoch > last and not redis.pcall('SET', KEYS[1], epoch).err and
-    call('SET', KEYS[2], '1|||' .. ARGV[3] .. ',x,' .. epoch .. ',' .. ARGV[7] .. ',' .. ARGV[4] .. ';', 'PX', lease, 'NX') then
-    return epoch
+  local last = redis.pcall('SET', KEYS[1], epoch, 'GET')
+  if not last or (#epoch == #last and epoch > last) then
+    if call('SET', KEYS[2], '1|||' .. ARGV[3] .. ',x,' .. epoch .. ',' .. ARGV[7] .. ',' .. ARGV[4] .. ';', 'PX', lease, 'NX') then
+      return epoch
+    end
+  elseif not last.err then -- the counter was ahead of the clock
+    call('SET', KEYS[1], last)
   end
 end

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 
@@ -33,6 +34,10 @@ func Start(server string, delay time.Duration) (*Proxy, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
+	}
+	// deliver keeps a processor while it waits, and the links need another.
+	if runtime.GOMAXPROCS(0) == 1 {
+		runtime.GOMAXPROCS(2)
 	}
 	p := &Proxy{listener: listener, server: server, delay: delay, line: make(chan packet, 4096)}
 	go p.accept()
