@@ -77,14 +77,14 @@ var redisRows = []row{
 		load:   workload{Processes: 4, Goroutines: 64},
 		target: report.Target{Ratio: 1.5},
 		contenders: []contender{tierlock, redsyncOn(goRedisPiped, 150*ms), redislockOn(goRedisPiped, 150*ms),
-			rueidislockOn(rueidisPlain), redislockOn(goRedisPiped, 150*ms).behindMutex()},
+			rueidislockOn(rueidisDelayed), redsyncOn(goRedisPiped, 150*ms).behindMutex()},
 	},
 	{
 		name: "solo", about: "one goroutine, a new key each time", store: stores.Redis,
 		load:   workload{Processes: 1, Goroutines: 1},
 		target: report.Target{Ratio: 0.9},
-		contenders: []contender{tierlock, redsyncOn(goRedisPiped, 150*ms), redislockOn(goRedis, 150*ms),
-			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 150*ms).behindMutex()},
+		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex()},
 	},
 	{
 		name: "http", about: "stock, as requests through Gin", store: stores.Redis,
