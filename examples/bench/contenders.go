@@ -41,6 +41,7 @@ const (
 	libPostgreSQL  library = "pg_advisory_lock"
 	libMySQL       library = "GET_LOCK"
 	libMutex       library = "sync.Mutex"
+	libTurns       library = "turns"
 	libRWMutex     library = "sync.RWMutex"
 )
 
@@ -85,6 +86,8 @@ func (c contender) settings() string {
 		parts = append(parts, string(c.Library))
 	case c.Role == report.Limit:
 		return "one process"
+	case c.Role == report.Yardstick:
+		return "10 ms each, no store"
 	case c.Client == "":
 		return "defaults"
 	}

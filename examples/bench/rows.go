@@ -45,6 +45,7 @@ var (
 	optimistic = contender{Library: libOptimistic, Role: report.Subject}
 	exclusive  = contender{Library: libExclusive, Role: report.Peer}
 	mutex      = contender{Library: libMutex, Role: report.Limit}
+	turns      = contender{Library: libTurns, Role: report.Yardstick}
 	rwMutex    = contender{Library: libRWMutex, Role: report.Limit}
 
 	hot   = workload{Processes: 4, Goroutines: 64, Keys: 1}
@@ -64,13 +65,13 @@ var redisRows = []row{
 		name: "stock", about: "one key, GET and SET", store: stores.Redis, load: stock,
 		target: report.Target{Ratio: 2, Fair: true},
 		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
-			rueidislockOn(rueidisPlain), redsyncOn(goRedis, 2*ms).behindMutex(), mutex},
+			rueidislockOn(rueidisPlain), redsyncOn(goRedis, 2*ms).behindMutex(), turns, mutex},
 	},
 	{
 		name: "stock-1ms", about: "stock, with the lock's Redis 1 ms away", store: stores.Redis, lag: ms, load: stock,
 		target: report.Target{Ratio: 15, Fair: true},
 		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
-			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 150*ms).behindMutex(), mutex},
+			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 150*ms).behindMutex(), turns, mutex},
 	},
 	{
 		name: "cold", about: "a new key each time", store: stores.Redis,

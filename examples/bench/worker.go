@@ -54,8 +54,10 @@ func work(ctx context.Context, arg string) (err error) {
 	if w.Load.HTTP {
 		return w.serve(ctx)
 	}
-	l, err := w.Contender.open(ctx, w.Store, w.Namespace, w.Load.Goroutines)
-	if err != nil {
+	var l lock
+	if w.Contender.Library == libTurns {
+		l.write = w.takingTurns()
+	} else if l, err = w.Contender.open(ctx, w.Store, w.Namespace, w.Load.Goroutines); err != nil {
 		return err
 	}
 	return w.during(ctx, func() error {

@@ -38,6 +38,8 @@ type Board struct {
 	ready atomic.Int32
 	// Counted says that some turn, good or bad, has fallen within Measuring.
 	Counted atomic.Bool
+	// Taken is the lock of the contender that needs no store.
+	Taken atomic.Bool
 	// Ports are those of the workers that serve HTTP.
 	Ports [MaxProcesses]atomic.Int32
 }

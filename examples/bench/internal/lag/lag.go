@@ -83,14 +83,18 @@ func (p *Proxy) link(client net.Conn) {
 	}
 }
 
+// SleepUntil is more exact than time.Sleep, which rounds up to a whole
+// millisecond in an idle process.
+func SleepUntil(due time.Time) {
+	for left := time.Until(due); left > 0; left = time.Until(due) {
+		timeout := unix.NsecToTimeval(left.Nanoseconds())
+		_, _ = unix.Select(0, nil, nil, nil, &timeout)
+	}
+}
+
 func (p *Proxy) deliver() {
 	for next := range p.line {
-		// time.Sleep rounds up to a whole millisecond in an idle process,
-		// which could double the delay.
-		for left := time.Until(next.due); left > 0; left = time.Until(next.due) {
-			timeout := unix.NsecToTimeval(left.Nanoseconds())
-			_, _ = unix.Select(0, nil, nil, nil, &timeout)
-		}
+		SleepUntil(next.due)
 		if next.data == nil {
 			_ = next.to.Close()
 			continue

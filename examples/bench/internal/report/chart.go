@@ -68,15 +68,18 @@ func (r Row) panel() panel {
 	}
 	fastest := 1.0
 	for _, l := range r.Lines {
-		if l.Role != Limit {
+		if l.Role == Subject || l.Role == Peer {
 			fastest = max(fastest, l.Overall().Rate)
 		}
 	}
 	peer, compared := r.best(Peer)
 	for _, l := range r.Lines {
 		rate := l.Overall().Rate
-		if l.Role == Limit {
+		switch l.Role {
+		case Limit:
 			p.Note = "limit, " + l.Name + " in one process: " + number(rate)
+			continue
+		case Yardstick:
 			continue
 		}
 		b := bar{

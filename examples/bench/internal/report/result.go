@@ -27,11 +27,13 @@ type Sample struct {
 // A Role is a contender's part in a comparison.
 type Role string
 
-// A Subject is compared with the best Peer, and with the Limit.
+// A Subject is compared with the best Peer, and with the Limit. A Yardstick is
+// only listed.
 const (
-	Subject Role = "subject"
-	Peer    Role = "peer"
-	Limit   Role = "limit"
+	Subject   Role = "subject"
+	Peer      Role = "peer"
+	Limit     Role = "limit"
+	Yardstick Role = "yardstick"
 )
 
 // A Line is one contender's samples, of which there is at least one.

@@ -41,7 +41,7 @@ func (r Row) Section() string {
 		}
 		line := []string{l.Name, l.Settings, number(o.Rate), spread, duration(o.P99), duration(o.Worst)}
 		switch {
-		case r.Metered && l.Role == Limit:
+		case r.Metered && (l.Role == Limit || l.Role == Yardstick):
 			line = append(line, none, none)
 		case r.Metered:
 			line = append(line, number(o.Commands), duration(o.CPU))
