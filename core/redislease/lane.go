@@ -16,8 +16,8 @@ const (
 	// A batch smaller than this waits for the callers who have just been answered,
 	// as their next calls are moments away. A caller who is alone never waits.
 	goodBatch = 64
-	// It also waits for a flight that has over crowd times as many callers. Or else
-	// the last of them to wake would make every second round trip, by itself.
+	// A small batch also waits for a flight with over crowd times as many callers.
+	// Or else the last to wake would have every second round trip to itself.
 	crowd = 4
 
 	// With two batches under way, Redis works on one while Go makes the next.

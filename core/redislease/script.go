@@ -169,7 +169,6 @@ func (c *retried) NoRetry() bool {
 
 // command makes the script's next command.
 func (s *script) command(ctx context.Context, lease *string, how manner) redis.Cmder {
-	keys, size := len(s.ops), 6
 	releases := 0
 	for i, o := range s.ops { // lua/plain.lua needs them first
 		if o.verb == verbRelease {
@@ -177,6 +176,7 @@ func (s *script) command(ctx context.Context, lease *string, how manner) redis.C
 			releases++
 		}
 	}
+	keys, size := len(s.ops), 6
 	s.verbs.verbs = make([]byte, len(s.ops))
 	for i, o := range s.ops {
 		s.verbs.verbs[i] = byte(o.verb)
