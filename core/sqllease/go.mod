@@ -6,7 +6,7 @@ require (
 	github.com/go-sql-driver/mysql v1.11.0
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/lib/pq v1.12.3
-	github.com/tierlock/tierlock v0.0.0-20261227074908-5cff87792375
+	github.com/tierlock/tierlock v0.0.0-20261227124643-63608f1b9aae
 )
 
 require (

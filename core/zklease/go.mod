@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/tierlock/tierlock v0.0.0-20261227074908-5cff87792375
+	github.com/tierlock/tierlock v0.0.0-20261227124643-63608f1b9aae
 	go.uber.org/goleak v1.3.0
 )
 
