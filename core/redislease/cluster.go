@@ -58,7 +58,8 @@ func (s *sender) sendSlotted(ctx context.Context, f *flight) {
 		}
 		if sc.misrouted() {
 			for _, o := range sc.ops {
-				s.sendAlone(ctx, o, sc.verbs.sent.Load() > 0)
+				o.resent = o.resent || sc.verbs.sent.Load() > 0
+				s.sendAlone(ctx, o)
 			}
 		}
 	}
@@ -84,9 +85,8 @@ func (s *script) misrouted() bool {
 // The lock and the counter may then be on servers whose clocks differ. So a
 // ticket first takes its turn, then draws an epoch, and then confirms that it
 // still has that turn: the epochs of a key are drawn in the order of its grants.
-func (s *sender) sendAlone(ctx context.Context, o *op, resent bool) {
+func (s *sender) sendAlone(ctx context.Context, o *op) {
 	s.follow(ctx, o.key, &script{ops: []*op{o}})
-	o.lost = o.lost && !resent
 	if o.err != nil || o.status != statusDue {
 		return
 	}
