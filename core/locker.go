@@ -106,15 +106,13 @@ func (l *Locker) now() time.Duration { return time.Since(l.started) }
 func after(t, d time.Duration) time.Duration { return t + min(d, never-t) }
 
 // sleep waits for d, and reports false if the Locker shut down first.
-func (l *Locker) sleep(d time.Duration) bool { return sleep(l.ctx, d) }
-
-func sleep(ctx context.Context, d time.Duration) bool {
+func (l *Locker) sleep(d time.Duration) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-timer.C:
 		return true
-	case <-ctx.Done():
+	case <-l.ctx.Done():
 		return false
 	}
 }

@@ -134,7 +134,8 @@ func (s *store) do(p *patience.Patience, op operation, call func(context.Context
 	}
 	answers := s.answers.Load()
 	err := s.try(p, op, s.firstTry(), call)
-	if !answered(err) && s.pause(p) {
+	if !answered(err) {
+		s.pause(p)
 		err = s.try(p, op, l.storeTimeout-s.firstTry(), call)
 	}
 	switch {
@@ -152,13 +153,12 @@ func (s *store) do(p *patience.Patience, op operation, call func(context.Context
 	return failure
 }
 
-// pause separates two tries, and reports whether the second is still wanted.
-func (s *store) pause(p *patience.Patience) bool {
+// pause separates two tries. It is cut short by whatever would end the second.
+func (s *store) pause(p *patience.Patience) {
 	_ = p.During(patience.NewLimit(s.locker.ctx, retryPause), func(ctx context.Context) error {
 		<-ctx.Done()
 		return nil
 	})
-	return !p.Ended() && s.locker.ctx.Err() == nil
 }
 
 func (s *store) firstTry() time.Duration { return s.locker.storeTimeout * 2 / 5 }

@@ -108,7 +108,7 @@ func (b *batcher) one(ctx context.Context, s *single, a *answer) {
 	if err == nil && !c.answered {
 		err = b.awaitLocked(ctx, &s.caller, s.calls[:])
 	}
-	if c.result(a, err); err == nil && c.answered {
+	if *a = c.result(err); err == nil && c.answered {
 		*c = call{}
 		b.spares.Put(s)
 	}
@@ -138,13 +138,12 @@ func (b *batcher) awaitLocked(ctx context.Context, who *caller, calls []call) (e
 	return err
 }
 
-// result sets a to c's answer, given what [batcher.do] returned.
-func (c *call) result(a *answer, err error) {
+// result is c's answer, given what [batcher.do] returned.
+func (c *call) result(err error) answer {
 	if c.answered {
-		*a = c.answer
-	} else {
-		*a = answer{err: err}
+		return c.answer
 	}
+	return answer{err: err}
 }
 
 func (c *call) answerLocked(l *lane) {

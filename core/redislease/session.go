@@ -173,8 +173,7 @@ func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
 	err := s.batcher.do(ctx, calls)
 	errs := make([]error, len(reqs))
 	for i := range calls {
-		var a answer
-		calls[i].result(&a, err)
+		a := calls[i].result(err)
 		if errs[i] = a.err; a.err == nil && a.status == statusGone {
 			errs[i] = core.ErrLost
 		}
@@ -208,8 +207,7 @@ func (s *session) Swap(ctx context.Context, reqs []core.SwapRequest) []core.Swap
 	err := s.batcher.do(ctx, calls)
 	results := make([]core.SwapResult, len(reqs))
 	for i := range calls {
-		var a answer
-		switch calls[i].result(&a, err); {
+		switch a := calls[i].result(err); {
 		case a.err != nil:
 			results[i].Err = a.err
 		case a.status == statusDone:

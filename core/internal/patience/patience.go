@@ -61,10 +61,12 @@ func (p *Patience) During(limit *Limit, call func(context.Context) error) error 
 	case Full:
 		return call(unhurried{limit})
 	}
-	s := &step{limit: limit, caller: p.Caller}
+	s := &step{limit: limit}
 	defer s.end()
 	p.mu.Lock()
-	p.step, s.ended = s, p.interrupted
+	if p.step = s; !p.interrupted {
+		s.caller = p.Caller
+	}
 	p.mu.Unlock()
 	return call(s)
 }
@@ -105,17 +107,18 @@ type step struct {
 
 	mu     sync.Mutex
 	caller context.Context // nil once the step has ended
-	ended  bool
 	wake   chan struct{}   // of the goroutine in await, if there is one
 	real   context.Context // nil until it is needed
 	cancel context.CancelFunc
 	unhook func() bool // from the caller's context
 }
 
+func (s *step) endedLocked() bool { return s.caller == nil }
+
 func (s *step) end() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ended, s.caller = true, nil
+	s.caller = nil
 	if s.real != nil {
 		s.cancel()
 	}
@@ -130,7 +133,7 @@ func (s *step) end() {
 func (s *step) await(wake chan struct{}) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ended {
+	if s.endedLocked() {
 		return s.errLocked()
 	}
 	gone := s.caller.Done()
@@ -138,17 +141,17 @@ func (s *step) await(wake chan struct{}) error {
 	s.mu.Unlock()
 	woken := s.limit.await(wake, gone)
 	s.mu.Lock()
-	if s.wake = nil; woken && !s.ended {
+	if s.wake = nil; woken && !s.endedLocked() {
 		return nil
 	}
-	s.ended = true
+	s.caller = nil
 	return s.errLocked()
 }
 
 func (s *step) realLocked() context.Context {
 	if s.real == nil {
 		s.real, s.cancel = context.WithCancel(s.limit)
-		if s.ended || s.caller.Err() != nil {
+		if s.endedLocked() || s.caller.Err() != nil {
 			s.cancel()
 		} else if s.caller.Done() != nil {
 			s.unhook = context.AfterFunc(s.caller, s.cancel)
@@ -158,7 +161,7 @@ func (s *step) realLocked() context.Context {
 }
 
 func (s *step) errLocked() error {
-	if !s.ended && s.caller.Err() == nil && s.limit.Err() == nil {
+	if !s.endedLocked() && s.caller.Err() == nil && s.limit.Err() == nil {
 		return nil
 	}
 	real := s.realLocked()
