@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/tierlock/tierlock v0.0.0-20261227124643-63608f1b9aae
+	github.com/tierlock/tierlock v0.0.0-20261227125827-2a2b00112e6c
 	go.uber.org/goleak v1.3.0
 )
 

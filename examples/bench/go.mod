@@ -7,7 +7,7 @@ require (
 	github.com/gin-gonic/gin v1.12.0
 	github.com/klauspost/cpuid/v2 v2.4.0
 	github.com/redis/rueidis/rueidiscompat v1.0.79
-	github.com/tierlock/tierlock v0.0.0-20261227124643-63608f1b9aae
+	github.com/tierlock/tierlock v0.0.0-20261227125827-2a2b00112e6c
 )
 
 require (
@@ -78,9 +78,9 @@ require (
 	github.com/moby/locker v1.0.1
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
-	github.com/tierlock/tierlock/core/etcdlease v0.0.0-20261227124643-63608f1b9aae
-	github.com/tierlock/tierlock/core/sqllease v0.0.0-20261227124643-63608f1b9aae
-	github.com/tierlock/tierlock/core/zklease v0.0.0-20261227124643-63608f1b9aae
+	github.com/tierlock/tierlock/core/etcdlease v0.0.0-20261227125827-2a2b00112e6c
+	github.com/tierlock/tierlock/core/sqllease v0.0.0-20261227125827-2a2b00112e6c
+	github.com/tierlock/tierlock/core/zklease v0.0.0-20261227125827-2a2b00112e6c
 	go.etcd.io/etcd/api/v3 v3.7.4 // indirect
 	go.etcd.io/etcd/client/pkg/v3 v3.7.4 // indirect
 	go.etcd.io/etcd/client/v3 v3.7.4

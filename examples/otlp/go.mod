@@ -6,7 +6,7 @@ require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/prometheus/otlptranslator v1.0.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/tierlock/tierlock v0.0.0-20261227124643-63608f1b9aae
+	github.com/tierlock/tierlock v0.0.0-20261227125827-2a2b00112e6c
 	go.opentelemetry.io/collector/component/componenttest v0.165.0
 	go.opentelemetry.io/collector/confmap v1.71.0
 	go.opentelemetry.io/collector/consumer/consumertest v0.165.0
