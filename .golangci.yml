@@ -39,10 +39,7 @@ linters:
           files:
             - "**/core/*.go"
             - "**/core/internal/**"
-            - "!**/core/internal/testserver/**"
-            - "!**/core/internal/faultproxy/**"
-            - "!**/core/internal/faultsuite/**"
-            - "!**/core/internal/systest/**"
+            - "!**/core/internal/testrig/**"
             - "!$test"
           allow:
             - $gostd

@@ -8,8 +8,8 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/etcdlease"
-	"github.com/tierlock/tierlock/core/internal/faultsuite"
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultsuite"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 func TestFaults(t *testing.T) {

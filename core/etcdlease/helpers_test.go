@@ -14,7 +14,7 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/etcdlease"
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/etcdlease"
-	"github.com/tierlock/tierlock/core/internal/testserver"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 	"github.com/tierlock/tierlock/core/redislease"
 )
 

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 // A member is one real etcd server.

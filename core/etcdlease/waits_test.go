@@ -9,7 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
 )
 
 func TestReleaseWakesOnlyTheNext(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
 	"github.com/tierlock/tierlock/core/internal/patience"
-	"github.com/tierlock/tierlock/core/internal/testserver"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 // prime has the next lone call go direct, however slow the machine is. It may last

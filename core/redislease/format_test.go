@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/testserver"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 // What this file pins is shared with other releases, and must never change.

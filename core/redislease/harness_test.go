@@ -17,7 +17,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 func TestMain(m *testing.M) {

@@ -9,9 +9,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
-	"github.com/tierlock/tierlock/core/internal/testserver"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 // proxied returns a session behind a proxy, whose client would wait for ever.

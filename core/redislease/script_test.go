@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
 )
 
 // Two namespaces get the same batches: one whole, which lua/plain.lua may carry out

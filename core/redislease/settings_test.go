@@ -12,8 +12,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
 )
 
 // documentedACL returns the manual's commands: for any server, and then for a cluster.

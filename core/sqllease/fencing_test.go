@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
 	"github.com/tierlock/tierlock/core/sqllease"
 )
 

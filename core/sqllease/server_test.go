@@ -21,7 +21,7 @@ import (
 	_ "github.com/lib/pq"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 	"github.com/tierlock/tierlock/core/sqllease"
 )
 

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/faultsuite"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultsuite"
 )
 
 func TestFaults(t *testing.T) {

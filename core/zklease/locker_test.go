@@ -12,7 +12,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 var lockerCases = []serverCase{

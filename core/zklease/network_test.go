@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 var networkCases = []serverCase{

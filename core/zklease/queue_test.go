@@ -13,7 +13,7 @@ import (
 	"github.com/go-zookeeper/zk"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
 )
 
 var queueCases = []serverCase{

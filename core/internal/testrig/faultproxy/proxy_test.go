@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 // connect returns both ends of a new connection through p to listener.

@@ -9,15 +9,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tierlock/tierlock/core/internal/testserver"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 func TestTheThreeShortProgramsShareOneStock(t *testing.T) {
 	f, bin := newFleet(t, testredis.Config{}), t.TempDir()
 	names := []string{"gin", "echo", "nethttp"}
 	build := exec.Command("go", "build", "-o", bin, "./gin", "./echo", "./nethttp")
-	build.Dir = "../../../examples"
+	build.Dir = "../../../../examples"
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}

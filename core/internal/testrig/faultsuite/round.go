@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 // A round has workers and a witness of its own, so a long run needs no more

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
 )
 
 // Flood has N callers ask for the hot key, and returns when all have their answer.

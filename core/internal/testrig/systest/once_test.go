@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
 )
 
 // Go's client would resend a request itself if a connection that it reused died.

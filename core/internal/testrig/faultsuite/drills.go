@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/faultproxy"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultproxy"
 )
 
 // A drill is a fault aimed at a victim, which holds a lock and is in the middle

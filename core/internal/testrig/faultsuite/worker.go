@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 // lockKeys are few, so that they are contended. They lie in different slots of

@@ -3,5 +3,5 @@
 //
 // Its benchmarks time what happens on a bad day, for docs/guarantees.md:
 //
-//	go test ./core/internal/systest -run '^$' -bench . -benchtime 1x
+//	go test ./core/internal/testrig/systest -run '^$' -bench . -benchtime 1x
 package systest

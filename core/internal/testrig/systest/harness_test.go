@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/testserver"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 const serviceVariable = "TIERLOCK_TEST_SERVICE"

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 // An echo is a child that serves Addr itself, or through a child of its own.

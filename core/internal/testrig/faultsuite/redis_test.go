@@ -7,8 +7,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/faultsuite"
-	"github.com/tierlock/tierlock/core/internal/testserver/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/faultsuite"
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
 	"github.com/tierlock/tierlock/core/redislease"
 )
 
