@@ -38,6 +38,20 @@ func fingerprint(r *Request) ([]byte, error) {
 	return hash.Sum(nil), nil
 }
 
+// fingerprintOfParts is the fingerprint under [WithFingerprint].
+func fingerprintOfParts(r *Request, parts []Part) ([]byte, error) {
+	content := []byte{fingerprintVersion, 0} // no method is empty, so this is unlike any other
+	for _, part := range parts {
+		values, err := part.values(r)
+		if err != nil {
+			return nil, err
+		}
+		content = appendTexts(content, values)
+	}
+	sum := sha256.Sum256(content)
+	return sum[:], nil
+}
+
 const fingerprintVersion = 1
 
 // How a query or a body was read.
@@ -78,23 +92,22 @@ func bodyContent(r *Request) (kind byte, content []byte, err error) {
 		return kindBytes, nil, err
 	}
 
-	const form = "application/x-www-form-urlencoded"
-	media, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	media, params, _ := mime.ParseMediaType(r.sentContentType())
 	// curl labels JSON as a form unless told otherwise, and reading it as one
 	// would confuse "a+b" with "a b".
-	mislabelled := (media == "" || media == form) && bytes.IndexAny(bytes.TrimLeft(data, " \t\r\n"), "{[") == 0
+	mislabelled := (media == "" || media == mediaForm) && bytes.IndexAny(bytes.TrimLeft(data, " \t\r\n"), "{[") == 0
 	switch {
 	case mislabelled || strings.HasSuffix(media, "/json") || strings.HasSuffix(media, "+json"):
 		if content, ok := canonicalJSON(data); ok {
 			return kindJSON, content, nil
 		}
-	case media == form:
+	case media == mediaForm:
 		if values, err := url.ParseQuery(string(data)); err == nil {
 			return kindForm, []byte(values.Encode()), nil
 		}
 	case strings.HasPrefix(media, "multipart/"):
 		if parts, err := readParts(data, params["boundary"]); err == nil {
-			return kindMultipart, joinParts(parts, media == "multipart/form-data"), nil
+			return kindMultipart, joinParts(parts, media == mediaMultipart), nil
 		}
 	}
 	return kindBytes, data, nil
@@ -106,23 +119,13 @@ type bodyPart struct {
 	digest []byte // of its headers and content
 }
 
-func readParts(data []byte, boundary string) ([]bodyPart, error) {
-	var parts []bodyPart
-	reader := multipart.NewReader(bytes.NewReader(data), boundary)
-	for {
-		next, err := reader.NextPart()
-		if err == io.EOF { //nolint:errorlint // a body that is cut short gives a wrapped one
-			return parts, nil
-		}
-		if err != nil {
-			return nil, err
-		}
+func readParts(data []byte, boundary string) (parts []bodyPart, err error) {
+	err = eachPart(data, boundary, func(next *multipart.Part) error {
 		part, err := digestPart(next.FormName(), next.Header, next)
-		if err != nil {
-			return nil, err
-		}
 		parts = append(parts, part)
-	}
+		return err
+	})
+	return parts, err
 }
 
 func parsedMultipart(form *multipart.Form) (kind byte, content []byte, err error) {

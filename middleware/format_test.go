@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"log/slog"
@@ -64,6 +65,14 @@ func TestFingerprintGolden(t *testing.T) {
 		if hex.EncodeToString(got) != c.want || err != nil {
 			t.Errorf("%s is %x, %v", c.want, got, err)
 		}
+	}
+}
+
+func TestFingerprintOfPartsGolden(t *testing.T) {
+	r := httptest.NewRequest(http.MethodPost, "/orders?a=1&b=2", nil)
+	got, err := fingerprintOfParts(&newExchange(&Policy{}, nil, Route{}, nil, r).Request, []Part{Query("a"), Query("b")})
+	if want := sha256.Sum256([]byte("\x01\x00" + "\x01\x011" + "\x01\x012")); string(got) != string(want[:]) || err != nil {
+		t.Errorf("got %x, %v", got, err)
 	}
 }
 

@@ -21,14 +21,16 @@ type idempotent struct {
 	required bool
 	awaits   bool
 	options  []core.OnceOption
+
+	fingerprint func(*Request) ([]byte, error)
+	storeIf     func(status int) bool // nil stores all that the defaults do
 }
 
 // An attempt is one request's try at running under an idempotency key.
 type attempt struct {
-	locker     *core.Locker
-	key        string // as the client gave it
-	recordKey  string
-	requestURI string
+	locker    *core.Locker
+	key       string // as the client gave it
+	recordKey string
 
 	// decided is set by whichever comes first: the start of the handler, or
 	// the client's leaving.
@@ -39,7 +41,7 @@ type attempt struct {
 // NewIdempotent returns the policy behind each adapter's Idempotent. It panics
 // on a bad set-up.
 func NewIdempotent(l *core.Locker, caller Part, opts ...IdempotentOption) *Policy {
-	m := &idempotent{Policy: newPolicy(l), caller: caller, header: "Idempotency-Key"}
+	m := &idempotent{Policy: newPolicy(l), caller: caller, header: "Idempotency-Key", fingerprint: fingerprint}
 	if !caller.anyone {
 		caller.needSingle("the caller argument of Idempotent")
 	}
@@ -95,7 +97,7 @@ func (m *idempotent) serve(x *exchange) error {
 			return err
 		}
 	}
-	a := &attempt{locker: m.locker, key: key, recordKey: recordKey(caller, key), requestURI: x.RequestURI}
+	a := &attempt{locker: m.locker, key: key, recordKey: recordKey(caller, key)}
 	for s := range scopeFrom(x.Context()).all {
 		// With Idempotent both in Use and on the route, the outer one has the key.
 		if outer := s.attempt; outer != nil && outer.locker == a.locker && outer.recordKey == a.recordKey {
@@ -103,7 +105,7 @@ func (m *idempotent) serve(x *exchange) error {
 			return nil
 		}
 	}
-	fingerprint, err := fingerprint(&x.Request)
+	fingerprint, err := m.fingerprint(&x.Request)
 	if err != nil {
 		return err
 	}
@@ -128,7 +130,7 @@ func (m *idempotent) once(x *exchange, a *attempt, fingerprint []byte) error {
 		ran = true
 		wait.resume()
 		response := x.response.stored(x.run(ctx, true))
-		if a.void.Load() || response.status == http.StatusUnauthorized || response.status == http.StatusTooManyRequests {
+		if a.void.Load() || m.frees(response.status) {
 			return nil, errVoid
 		}
 		return response.encode(), nil
@@ -142,6 +144,18 @@ func (m *idempotent) once(x *exchange, a *attempt, fingerprint []byte) error {
 		return onceRefusal(err)
 	}
 	return m.replay(x, record)
+}
+
+// frees reports whether an answer with this status leaves its key free for a
+// fresh run. An unknown status, which is 0, never does.
+func (m *idempotent) frees(status int) bool {
+	switch status {
+	case 0:
+		return false
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusUnauthorized, http.StatusTooManyRequests:
+		return true // each tells the client to send the same request again
+	}
+	return m.storeIf != nil && !m.storeIf(status)
 }
 
 // detach returns a context that outlives the client once the handler has begun,
@@ -163,8 +177,8 @@ func (a *attempt) detach(parent context.Context) (context.Context, func()) {
 			}
 		}
 		for s := range scopeFrom(parent).all {
-			if s.guard != nil {
-				go watch(s.guard)
+			if s.hold != nil {
+				go watch(s.hold.guard)
 			}
 		}
 	})
@@ -200,7 +214,7 @@ func (m *idempotent) replay(x *exchange, record []byte) error {
 func onceRefusal(err error) *Refusal {
 	switch {
 	case errors.Is(err, core.ErrMismatch):
-		return refusal(CodeIdempotencyKeyReused, "This idempotency key was used for a request with another method, path, query or body.", err)
+		return refusal(CodeIdempotencyKeyReused, "This idempotency key was used for a different request.", err)
 	case errors.Is(err, core.ErrOutcomeUnknown):
 		return refusal(CodeOutcomeUnknown, "A request with this idempotency key began, and it is not known whether it took effect.", err)
 	case errors.Is(err, core.ErrBusy), gaveUp(err):

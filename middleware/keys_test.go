@@ -129,6 +129,7 @@ func TestKeyParts(t *testing.T) {
 	}
 	many, _ := json.Marshal(cart{SKUs: strings.Fields(strings.Trim(fmt.Sprint(sequence(core.MaxKeys+1)), "[]"))})
 	id, header := middleware.Param("id"), middleware.Header("x-account")
+	uuid, uuidKey := middleware.UUID(id), "k:8e03978e-40d5-43e8-bc93-6894a57f9324"
 	cases := []struct {
 		part           middleware.Part
 		target, body   string
@@ -142,6 +143,18 @@ func TestKeyParts(t *testing.T) {
 		{middleware.Int(id), "/4.2", "", nil, 400, `"id" is not an integer`},
 		{middleware.Int(middleware.Query("n")), "/1?n=+42", "", nil, 200, "k:42"},
 		{middleware.Fold(id), "/Ann@Example.COM", "", nil, 200, "k:ann@example.com"},
+		{uuid, "/8E03978E-40D5-43E8-BC93-6894A57F9324", "", nil, 200, uuidKey},
+		{uuid, "/8e03978e40d543e8bc936894a57f9324", "", nil, 200, uuidKey},
+		{uuid, "/8e03-978e-40d5-43e8-bc93-6894-a57f-9324", "", nil, 200, uuidKey},
+		{uuid, "/%7B8e03978e-40d5-43e8-bc93-6894a57f9324%7D", "", nil, 200, uuidKey},
+		{uuid, "/URN:uuid:8e03978e-40d5-43e8-bc93-6894a57f9324", "", nil, 200, uuidKey},
+		{uuid, "/8e03978e-40d5-43e8-bc93-6894a57f932", "", nil, 400, `"id" is not a UUID`},
+		{uuid, "/8e03978e-40d5-43e8-bc93-6894a57f9324-", "", nil, 400, `"id" is not a UUID`},
+		{uuid, "/8e03978e-40d5-43e8-bc93-6894a57f93240000", "", nil, 400, `"id" is not a UUID`},
+		{uuid, "/ge03978e-40d5-43e8-bc93-6894a57f9324", "", nil, 400, `"id" is not a UUID`},
+		{uuid, "/%7B8e03978e-40d5-43e8-bc93-6894a57f9324", "", nil, 400, `"id" is not a UUID`},
+		{middleware.UUID(middleware.Query("q")), "/1", "", nil, 400, `"q" is missing`},
+		{middleware.UUID(skus), "/1", `{"skus":["8E03978E40D543E8BC936894A57F9324","8e03978e-40d5-43e8-bc93-6894a57f9324"]}`, nil, 200, uuidKey},
 		{middleware.Param("other"), "/1", "", nil, 500, ""},
 		{middleware.Query("q"), "/1?q=a&q=a", "", nil, 200, "k:a"},
 		{middleware.Query("q"), "/1?q=a&q=b", "", nil, 400, `"q" is repeated`},
@@ -155,6 +168,9 @@ func TestKeyParts(t *testing.T) {
 		{sku, "/1", `{"sku":7}`, nil, 400, `"sku"`},
 		{sku, "/1", `{"sku":"a"`, nil, 400, "ends too early"},
 		{sku, "/1", `sku=a`, nil, 400, "not valid JSON"},
+		{sku, "/1", `{"sku":"hat",}`, nil, 400, "not valid JSON in UTF-8: the fault is at byte 14 (line 1, column 14)"},
+		{sku, "/1", "{\n  // the product\n  \"sku\": \"hat\"}", nil, 400, "(line 2, column 3)"},
+		{sku, "/1", `{"sku":"hat","n":NaN}`, nil, 400, "at byte 18"},
 		{sku, "/1", `null`, nil, 400, "missing"},
 		{sku, "/1", ``, nil, 400, "missing"},
 		{skus, "/1", `{"skus":["b","a","b"]}`, nil, 200, "k:a k:b"},

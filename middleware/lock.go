@@ -89,7 +89,7 @@ func (m *lock) serve(x *exchange) error {
 	if err != nil {
 		return lockRefusal(err, keys)
 	}
-	m.hold(x, guard)
+	m.run(x, guard)
 	_ = x.response.send() // it fails only if the client has gone
 	return nil
 }
@@ -106,12 +106,12 @@ func (m *lock) acquire(x *exchange, keys []string) (*core.Guard, error) {
 	return m.locker.LockAll(ctx, slices.Clone(keys), opts...) // the copy keeps keys off the heap
 }
 
-func (m *lock) hold(x *exchange, guard *core.Guard) {
-	// The work is done whatever Unlock says, so the client must hear of it.
-	// The Locker logs a lost lease or a failed release.
-	defer func() { _ = guard.Unlock() }()
-	x.scope.guard = guard
-	x.run(guard.Context(), false)
+// run runs the handler, and unlocks even if it panics.
+func (m *lock) run(x *exchange, guard *core.Guard) {
+	x.hold.guard, x.hold.parent = guard, &x.scope
+	defer x.hold.end()
+	x.scope.hold = &x.hold
+	x.run(&x.hold, false)
 }
 
 func lockRefusal(err error, keys []string) *Refusal {

@@ -159,6 +159,28 @@ func WithRerun() IdempotentOption {
 	return idempotentOption(func(m *idempotent) { m.options = append(m.options, core.Rerun()) })
 }
 
+// WithStoreIf stores an answer only if keep returns true for its status. Any other
+// answer frees the key, so that a retry runs the handler again: choose statuses
+// after which that is safe. A 307, 308, 401 or 429 always frees the key, and an
+// answer whose status is unknown, as after a panic, never does.
+func WithStoreIf(keep func(status int) bool) IdempotentOption {
+	needFunc("WithStoreIf", keep == nil)
+	return idempotentOption(func(m *idempotent) { m.storeIf = keep })
+}
+
+// WithFingerprint tells two requests with one key apart by these parts alone, in
+// place of the method, path, query and body. With no parts, every request with the
+// key is a retry. A request that lacks one of the parts gets a 400.
+func WithFingerprint(parts ...Part) IdempotentOption {
+	parts = slices.Clone(parts)
+	for _, part := range parts {
+		part.needReader("middleware.WithFingerprint")
+	}
+	return idempotentOption(func(m *idempotent) {
+		m.fingerprint = func(r *Request) ([]byte, error) { return fingerprintOfParts(r, parts) }
+	})
+}
+
 // WithSkip passes a request on unprotected if skip returns true.
 func WithSkip(skip func(*Request) bool) Option {
 	needFunc("WithSkip", skip == nil)

@@ -1,12 +1,8 @@
 package middleware
 
 import (
-	"bytes"
 	"encoding"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"reflect"
 	"strconv"
@@ -43,8 +39,8 @@ func Param(name string) Part {
 // Query is a parameter of the URL's query.
 func Query(name string) Part {
 	needName("Query", name)
-	return repeatable(fmt.Sprintf("The query parameter %q", name), func(r *Request) []string {
-		return r.URL.Query()[name]
+	return repeatable(fmt.Sprintf("The query parameter %q", name), func(r *Request) ([]string, error) {
+		return r.URL.Query()[name], nil
 	})
 }
 
@@ -52,24 +48,25 @@ func Query(name string) Part {
 // caller only if it is a credential, or if a gateway that you trust sets it.
 func Header(name string) Part {
 	name = headerName("Header", name)
-	return repeatable(fmt.Sprintf("The %s header", name), func(r *Request) []string {
+	return repeatable(fmt.Sprintf("The %s header", name), func(r *Request) ([]string, error) {
 		if name == "Host" {
-			return []string{r.Host} // net/http takes it out of the header
+			return []string{r.Host}, nil // net/http takes it out of the header
 		}
-		return r.Header[name]
+		return r.Header[name], nil
 	})
 }
 
-func repeatable(name string, read func(*Request) []string) Part {
+func repeatable(name string, read func(*Request) ([]string, error)) Part {
 	return Part{name: name, one: func(r *Request) (string, error) {
+		values, err := read(r)
 		var value string
-		for i, next := range read(r) {
+		for i, next := range values {
 			if i > 0 && next != value {
 				return "", invalidKey("%s is repeated with conflicting values.", name)
 			}
 			value = next
 		}
-		return value, nil
+		return value, err
 	}}
 }
 
@@ -117,58 +114,6 @@ func valueText(value any) (string, error) {
 		return strconv.FormatUint(v.Uint(), 10), nil
 	}
 	return "", fmt.Errorf("the value is a %T; store a string, an integer or a TextMarshaler, or read it with middleware.Func", value)
-}
-
-const jsonField = "The key field of the JSON body"
-
-// JSON is a field of the request's body. It decodes the body into a T with
-// encoding/json, so with the handler's own type both see the same value, even
-// if a field is repeated or spelled in another case.
-func JSON[T any](pick func(T) string) Part {
-	needFunc("JSON", pick == nil)
-	return Part{name: jsonField, one: func(r *Request) (string, error) { return pickJSON(r, pick) }}
-}
-
-// JSONEach is like [JSON] for a list, such as the SKUs of a cart: [WithKey]
-// makes a key for each element. An empty list is a 400.
-func JSONEach[T any](pick func(T) []string) Part {
-	needFunc("JSONEach", pick == nil)
-	return Part{name: jsonField, each: func(r *Request) ([]string, error) { return pickJSON(r, pick) }}
-}
-
-func pickJSON[T, V any](r *Request, pick func(T) V) (picked V, err error) {
-	data, err := r.Body()
-	if err != nil {
-		return picked, err
-	}
-	// Gin and Echo bind with a Decoder too, which ignores what follows the
-	// value. A byte order mark is for the handler to accept or refuse.
-	var body T
-	if err := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\uFEFF")))).Decode(&body); err != nil {
-		return picked, refusal(CodeInvalidKey, jsonProblem(err), err)
-	}
-	if v := reflect.ValueOf(&body).Elem(); v.Kind() == reflect.Pointer && v.IsNil() {
-		return picked, nil // the body is null
-	}
-	return pick(body), nil
-}
-
-// jsonProblem names the cause without naming Go's types.
-func jsonProblem(err error) string {
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Sprintf("The body is not valid JSON in UTF-8: the fault is at byte %d.", syntax.Offset)
-	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
-		return fmt.Sprintf("The field %q of the JSON body has the wrong type or is out of range.", mismatch.Field)
-	}
-	switch {
-	case errors.Is(err, io.EOF):
-		return "The JSON body is missing or empty."
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		return "The JSON body ends too early."
-	default:
-		return "The JSON body does not have the form that this route takes."
-	}
 }
 
 // Func is whatever f returns. An error from f is a 400 whose text the client
@@ -229,8 +174,12 @@ func (p Part) value(r *Request) (string, error) {
 	return value, err
 }
 
-// values reads a list. Neither it nor any element is empty.
+// values reads any Part as a list. Neither it nor any element is empty.
 func (p Part) values(r *Request) ([]string, error) {
+	if p.each == nil {
+		value, err := p.value(r)
+		return []string{value}, err
+	}
 	values, err := p.each(r)
 	if err != nil {
 		return nil, err
@@ -256,7 +205,7 @@ func (p Part) needReader(user string) {
 		panic("tierlock: " + user + " got middleware.Anyone(), which is only for the caller of Idempotent")
 	}
 	if p.one == nil && p.each == nil {
-		panic("tierlock: " + user + " got a zero Part; make one with middleware.Value, Param, Query, Header, JSON or Func")
+		panic("tierlock: " + user + " got a zero Part; make one with middleware.Value, Param, Query, Header, Form, JSON or Func")
 	}
 }
 

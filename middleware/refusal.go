@@ -72,6 +72,52 @@ func (r *Refusal) Error() string { return "tierlock: " + r.Code + ": " + r.Detai
 // Unwrap returns r.Err.
 func (r *Refusal) Unwrap() error { return r.Err }
 
+// ServeHTTP sends r as tierlock's middleware does: as application/problem+json,
+// with Retry-After if it applies.
+func (r *Refusal) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	r.setRetryAfter(w.Header())
+	writeProblem(w, r)
+}
+
+func (r *Refusal) setRetryAfter(h http.Header) {
+	if r.RetryAfter > 0 {
+		seconds := (r.RetryAfter + time.Second - 1) / time.Second
+		h.Set("Retry-After", strconv.FormatInt(int64(seconds), 10))
+	}
+}
+
+// RefusalFor returns the answer to an error that a handler got from package core
+// or batch. It reports false for any other error, such as the handler's own, or a
+// context's.
+//
+// [core.ErrLost] and [core.ErrOutcomeUnknown] are [CodeOutcomeUnknown], whatever
+// they are joined with, since the work may have been done. After any other code,
+// that call did nothing.
+//
+// RefusalFor never frees the idempotency key, because only the handler knows what
+// it did before. If that was nothing, call [NothingHappened] too. Otherwise the
+// refusal is stored, and every retry gets it.
+func RefusalFor(err error) (*Refusal, bool) {
+	if errors.Is(err, core.ErrOutcomeUnknown) || errors.Is(err, core.ErrLost) {
+		return refusal(CodeOutcomeUnknown, "The work for this request began, and it is not known whether it took effect.", err), true
+	}
+	if _, ok := errors.AsType[*Refusal](err); ok {
+		return callbackRefusal(err), true
+	}
+	switch {
+	case errors.Is(err, core.ErrMismatch):
+		return onceRefusal(err), true
+	case errors.Is(err, core.ErrInvalidKey):
+		return refusal(CodeInvalidKey, fmt.Sprintf("The request must name 1 to %d keys, each of 1 to %d bytes.", core.MaxKeys, core.MaxKeyLen), err), true
+	}
+	for _, known := range [...]error{core.ErrBusy, core.ErrTimeout, core.ErrOverloaded, core.ErrUnavailable, core.ErrClosed, core.ErrUpgrade} {
+		if errors.Is(err, known) {
+			return lockRefusal(err, nil), true
+		}
+	}
+	return nil, false
+}
+
 func refusal(code, detail string, cause error) *Refusal {
 	r := &Refusal{Status: statusOf[code], Code: code, Detail: detail, Err: cause}
 	switch r.Status {
@@ -142,17 +188,14 @@ func (x *exchange) refuse(err error) {
 	// A refusal is never the answer to an idempotency key. One given to a
 	// request that the handler itself made says nothing about the handler.
 	for s := range scopeFrom(ctx).all {
-		if s.attempt != nil && s.attempt.requestURI == x.original.RequestURI {
+		if s.attempt != nil && s.requestURI == x.original.RequestURI {
 			s.attempt.void.Store(true)
 		}
 	}
 
 	w := &x.response
 	w.start()
-	if r.RetryAfter > 0 {
-		seconds := (r.RetryAfter + time.Second - 1) / time.Second
-		w.Header().Set("Retry-After", strconv.FormatInt(int64(seconds), 10))
-	}
+	r.setRetryAfter(w.Header())
 	if x.policy.onRefusal != nil {
 		x.policy.onRefusal(w, x.original, r)
 	}

@@ -1,11 +1,10 @@
 package middleware
 
 import (
+	"bytes"
 	"context"
 	"net/http"
 	"slices"
-
-	"github.com/tierlock/tierlock/core"
 )
 
 // A Request is what [Func], [WithKeys] and [WithSkip] read, in any framework.
@@ -47,6 +46,17 @@ func (r *Request) Value(key any) any {
 // for a body over the limit of [WithMaxBody], is a [Refusal] to pass on.
 func (r *Request) Body() ([]byte, error) { return r.x.body.whole() }
 
+// plainBody is Body for a part that parses it. A compressed body is refused,
+// since the handler would read other bytes.
+func (r *Request) plainBody() ([]byte, error) {
+	data, err := r.Body()
+	// Some middleware decompresses the body and leaves its Content-Encoding.
+	if r.Header.Get("Content-Encoding") != "" && bytes.HasPrefix(data, []byte("\x1f\x8b")) {
+		return nil, invalidKey("The body is compressed, and this route takes it only without Content-Encoding.")
+	}
+	return data, err
+}
+
 // An exchange is one request on its way through one Policy. It is a single
 // allocation, and is never pooled: a handler's stray goroutine may still hold
 // its writer, and must not reach another request through it.
@@ -60,11 +70,13 @@ type exchange struct {
 	body     body
 	response recorder
 	scope    scope
+	hold     hold
 }
 
 func newExchange(p *Policy, a Adapter, route Route, w http.ResponseWriter, r *http.Request) *exchange {
 	x := &exchange{policy: p, adapter: a, route: route, original: r, inner: *r}
 	x.Request = Request{Request: &x.inner, x: x}
+	x.scope.requestURI = r.RequestURI
 	x.response.client = w
 	x.response.limit, x.response.buffer.budget = p.maxResponse, p.budget
 	x.body.open(&x.inner, p.limits)
@@ -104,47 +116,5 @@ func (x *exchange) close() {
 	}
 	if x.original.MultipartForm == nil && x.inner.MultipartForm != nil {
 		x.original.MultipartForm = x.inner.MultipartForm
-	}
-}
-
-// A scope is a context through which inner middleware and the handler find the
-// tierlock middleware around them.
-type scope struct {
-	context.Context
-	outer   *scope
-	guard   *core.Guard // set by Lock
-	attempt *attempt    // set by Idempotent
-}
-
-type scopeKey struct{}
-
-func (s *scope) Value(key any) any {
-	if key == (scopeKey{}) {
-		return s
-	}
-	return s.Context.Value(key)
-}
-
-// enter links s to the scopes around it, and makes it a child of ctx.
-func (s *scope) enter(ctx context.Context) *scope {
-	s.Context, s.outer = ctx, scopeFrom(ctx)
-	return s
-}
-
-func scopeFrom(ctx context.Context) *scope {
-	if s, ok := ctx.Value(scopeKey{}).(*scope); ok {
-		return s
-	}
-	if behind, ok := ctx.Value(core.ContextKey).(context.Context); ok {
-		s, _ := behind.Value(scopeKey{}).(*scope)
-		return s
-	}
-	return nil
-}
-
-// all yields s, which may be nil, and the scopes around it, innermost first.
-func (s *scope) all(yield func(*scope) bool) {
-	for s != nil && yield(s) {
-		s = s.outer
 	}
 }

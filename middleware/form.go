@@ -1,0 +1,101 @@
+package middleware
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"slices"
+)
+
+const (
+	mediaForm      = "application/x-www-form-urlencoded"
+	mediaMultipart = "multipart/form-data"
+)
+
+// Form is a field of a URL-encoded or multipart body. The handler can still read
+// the form and its files. Because FormValue and most binders mix the query into
+// the form, another value under this name in the query is a 400.
+func Form(name string) Part {
+	needName("Form", name)
+	subject := fmt.Sprintf("The form field %q", name)
+	return repeatable(subject, func(r *Request) ([]string, error) {
+		values, err := formValues(r, name)
+		if problem, ok := errors.AsType[*Refusal](err); ok && problem.Code != CodeMisconfigured {
+			problem.Detail = subject + " cannot be read. " + problem.Detail
+		}
+		if len(values) == 0 {
+			return nil, err
+		}
+		return slices.Concat(values, r.URL.Query()[name], r.Form[name]), nil
+	})
+}
+
+// formValues reads what net/http's form parser will give the handler.
+func formValues(r *Request, name string) ([]string, error) {
+	media, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	// After earlier middleware has parsed the form, the handler reads that.
+	switch {
+	case r.MultipartForm != nil:
+		return r.MultipartForm.Value[name], nil
+	case len(r.PostForm) > 0:
+		return r.PostForm[name], nil
+	case r.Request.Body == nil || r.Request.Body == http.NoBody:
+		return nil, nil
+	case media != mediaForm && media != mediaMultipart:
+		return nil, invalidKey("The body's Content-Type must be %s or %s.", mediaForm, mediaMultipart)
+	}
+
+	data, err := r.plainBody()
+	if r.PostForm != nil && r.x.body.consumed() {
+		return nil, invalidKey("The body is not a valid form.") // or that middleware would have found fields
+	}
+	if err != nil || len(data) == 0 {
+		return nil, err
+	}
+	if media == mediaMultipart {
+		return multipartValues(data, params["boundary"], name)
+	}
+	form, err := url.ParseQuery(string(data))
+	if err != nil {
+		return nil, refusal(CodeInvalidKey, "The body is not a valid URL-encoded form: it has a bare semicolon, a bad % escape or too many fields.", err)
+	}
+	return form[name], nil
+}
+
+// multipartValues copies no file, as multipart.Reader.ReadForm would.
+func multipartValues(data []byte, boundary, name string) ([]string, error) {
+	var values []string
+	err := eachPart(data, boundary, func(part *multipart.Part) error {
+		if part.FormName() != name || part.FileName() != "" {
+			return nil
+		}
+		value, err := io.ReadAll(part)
+		values = append(values, string(value))
+		return err
+	})
+	if err != nil {
+		return nil, refusal(CodeInvalidKey, "The body is not a valid multipart form: it is cut short, or does not match the boundary in its Content-Type.", err)
+	}
+	return values, nil
+}
+
+func eachPart(data []byte, boundary string, visit func(*multipart.Part) error) error {
+	reader := multipart.NewReader(bytes.NewReader(data), boundary)
+	for {
+		part, err := reader.NextPart()
+		if err == io.EOF { //nolint:errorlint // a body that is cut short gives a wrapped one
+			return nil
+		}
+		if err == nil {
+			err = visit(part)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
