@@ -50,6 +50,10 @@ linters:
             - go.opentelemetry.io/otel/codes
             - go.opentelemetry.io/otel/metric
             - go.opentelemetry.io/otel/trace
+        batch:
+          list-mode: strict
+          files: ["**/core/batch/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/core/internal/hooks$]
         redislease:
           list-mode: strict
           files: ["**/core/redislease/**", "!$test"]

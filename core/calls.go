@@ -79,7 +79,7 @@ func (e *entry) restLocked(now time.Duration) {
 		e.poll.Reset(e.asked.due - now)
 	case e.asked.id != 0:
 		e.poll = time.AfterFunc(e.asked.due-now, e.askAgain)
-	case e.root.holders.len == 0 && e.root.queue.len == 0 && e.watchers == 0:
+	case e.root.holders.len == 0 && e.root.queue.len == 0 && e.watchers == 0 && e.parked == 0:
 		e.retireLocked()
 	}
 }

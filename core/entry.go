@@ -145,7 +145,7 @@ func (e *entry) decideLocked(h *hold, now time.Duration) {
 	if h.timer != nil {
 		h.timer.Stop()
 	}
-	if h.parked {
+	if h.parked && h.counts() {
 		e.locker.waiters.Add(-1)
 		if h.outer == nil {
 			e.parked--

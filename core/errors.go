@@ -45,8 +45,8 @@ var (
 	// fingerprint.
 	ErrMismatch = errors.New("tierlock: key was used with another fingerprint")
 
-	// ErrOutcomeUnknown says that an earlier [Locker.Once] attempt began and
-	// left no readable result, so its work may or may not have happened.
+	// ErrOutcomeUnknown says that work may or may not have happened: an earlier
+	// [Locker.Once] attempt left no readable result, or a batch gave no answer.
 	ErrOutcomeUnknown = errors.New("tierlock: outcome of an earlier attempt is unknown")
 )
 

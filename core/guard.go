@@ -30,6 +30,7 @@ type Guard struct {
 	wait               time.Duration // from the arrival of the first hold
 	heldFor            time.Duration // set by Unlock
 	shared, local, try bool
+	batch              bool
 	state              atomic.Uint32
 	traceID            trace.TraceID // the caller's, while tracing is off
 	spans              *guardSpans   // nil while tracing is off

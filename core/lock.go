@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+
+	"github.com/tierlock/tierlock/core/internal/hooks"
 )
 
 // Lock waits for the key, and returns a guard that the caller must unlock.
@@ -92,10 +94,10 @@ func (l *Locker) lockOne(ctx context.Context, key string, c *lockConfig) (*Guard
 // lock takes g's keys in order.
 func (l *Locker) lock(ctx context.Context, g *Guard, c *lockConfig) (*Guard, error) {
 	g.locker, g.parent, g.enclosing = l, ctx, innermostGuard(ctx)
-	g.name, g.shared, g.local = c.name, c.shared, c.local
+	g.name, g.shared, g.local, g.batch = c.name, c.shared, c.local, c.batch
 	g.try = c.waitSet && c.wait == 0
 	if g.wait = c.wait; g.wait == 0 {
-		g.wait = defaultWait
+		g.wait = hooks.DefaultWait
 		if _, ok := ctx.Deadline(); ok {
 			g.wait = never
 		}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tierlock/tierlock/core/internal/hooks"
 	"github.com/tierlock/tierlock/core/internal/pool"
 	"github.com/tierlock/tierlock/core/internal/quietlog"
 	"github.com/tierlock/tierlock/core/internal/tasks"
@@ -25,6 +26,7 @@ const never = time.Duration(math.MaxInt64)
 // held at once. No mutex is held during a call to the store that can block.
 type Locker struct {
 	config
+	hookExport
 	started time.Time // the origin of the clock that now reads
 
 	locks   *store
@@ -64,6 +66,7 @@ func New(namespace string, b Backend, opts ...Option) (*Locker, error) {
 	}
 	l := &Locker{config: c, started: time.Now(), drained: make(chan struct{}, 1)}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
+	l.hookExport = hooks.NewExport(batchHooks{l})
 	l.table.init(l)
 	l.tracing.init(c.tracers)
 	if err := l.open(b); err != nil {

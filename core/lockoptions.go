@@ -6,9 +6,6 @@ import (
 	"time"
 )
 
-// defaultWait bounds a wait that neither an option nor a deadline does.
-const defaultWait = 30 * time.Second
-
 // A LockOption changes one call that takes a lock. The zero value does nothing,
 // and a later option overrides an earlier one.
 type LockOption struct {
@@ -53,6 +50,7 @@ type lockConfig struct {
 	wait, holdFor time.Duration
 	waitSet       bool
 	shared, local bool
+	batch         bool // the call waits on behalf of a batch's callers
 }
 
 // Check returns the error, if any, that every call with these options would

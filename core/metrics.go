@@ -30,6 +30,7 @@ type metrics struct {
 	gauges    metric.Registration
 
 	wait, hold                                              metric.Float64Histogram
+	batchSize                                               metric.Int64Histogram
 	handoffs, calls, losses, refusals, outcomes, poolLookup metric.Int64Counter
 
 	answeredCall [len(operationNames)][]metric.AddOption
@@ -41,9 +42,9 @@ type metrics struct {
 
 // nameSeries has the attributes of one name's busiest series, ready made.
 type nameSeries struct {
-	name               attribute.KeyValue
-	add                []metric.AddOption
-	hold, local, lease []metric.RecordOption
+	name                      attribute.KeyValue
+	add                       []metric.AddOption
+	hold, local, lease, batch []metric.RecordOption
 }
 
 func (m *metrics) on() bool {
@@ -97,6 +98,10 @@ func (m *metrics) register(l *Locker, meter metric.Meter) (failed error) {
 	m.refusals = counter("tierlock.refusals", "{call}", "Calls that were turned away, by error.type.")
 	m.outcomes = counter("tierlock.once.outcomes", "{call}", "Calls of Once, by outcome.")
 	m.poolLookup = counter("tierlock.pool.lookups", "{lookup}", "Look-ups of a contended key in the pool.")
+	var err error
+	m.batchSize, err = meter.Int64Histogram("tierlock.batch.size", metric.WithUnit("{caller}"), metric.WithDescription("Callers in a batch."),
+		metric.WithExplicitBucketBoundaries(1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096))
+	failed = errors.Join(failed, err)
 	waiters := level("tierlock.waiters", "{caller}", "Callers who are waiting now.")
 	held := level("tierlock.held", "{lock}", "Locks that are held now.")
 	if failed != nil {
@@ -140,6 +145,7 @@ func (m *metrics) series(name string) *nameSeries {
 		hold:  []metric.RecordOption{m.with(attr)},
 		local: []metric.RecordOption{m.with(attr, attrTier.String("local"))},
 		lease: []metric.RecordOption{m.with(attr, attrTier.String("lease"))},
+		batch: []metric.RecordOption{m.with(attr, attrTier.String("batch"))},
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -150,7 +156,9 @@ func (m *metrics) series(name string) *nameSeries {
 func (m *metrics) waited(h *hold, err error) {
 	ctx, s := h.guard.spanContext(), m.series(h.guard.name)
 	if err != nil {
-		m.refused(ctx, s, err)
+		if !h.guard.batch { // its callers are counted
+			m.refused(ctx, s, err)
+		}
 		if !h.parked && !h.leased {
 			return // it never waited
 		}

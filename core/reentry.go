@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"fmt"
 	"time"
 )
@@ -12,9 +13,18 @@ var errDegraded = &refusal{
 
 // reenters returns the hold on key of the innermost guard that g's context comes
 // from, or nil. The caller holds the mutex of the key's shard.
-func (g *Guard) reenters(key string) *hold {
-	for outer := g.enclosing; outer != nil; outer = outer.enclosing {
-		if outer.locker != g.locker || outer.is(unlocked) {
+func (g *Guard) reenters(key string) *hold { return g.locker.heldBy(g.enclosing, key) }
+
+// Holds reports whether ctx comes from a guard of this Locker that has the key, in
+// either mode, and has not been unlocked. A call that locks the key with ctx would
+// re-enter. That stays so after a lost lease, which ends ctx.
+func (l *Locker) Holds(ctx context.Context, key string) bool {
+	return l.heldBy(innermostGuard(ctx), key) != nil
+}
+
+func (l *Locker) heldBy(innermost *Guard, key string) *hold {
+	for outer := innermost; outer != nil; outer = outer.enclosing {
+		if outer.locker != l || outer.is(unlocked) {
 			continue
 		}
 		if h := outer.holdOn(key); h != nil {

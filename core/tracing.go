@@ -29,6 +29,7 @@ const (
 	attrOutcome    = attribute.Key("tierlock.outcome")
 	attrReason     = attribute.Key("tierlock.reason")
 	attrLink       = attribute.Key("tierlock.link")
+	attrBatchSize  = attribute.Key("tierlock.batch_size")
 	attrHit        = attribute.Key("tierlock.hit")
 	attrErrorType  = attribute.Key("error.type")
 )

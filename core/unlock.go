@@ -6,13 +6,9 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/tierlock/tierlock/core/internal/hooks"
 	"github.com/tierlock/tierlock/core/internal/patience"
 )
-
-// lingerFor is how long a caller who has already failed waits for the store to
-// take its ticket back. That is long enough for a healthy store, so whatever the
-// caller does next finds the key free.
-const lingerFor = 20 * time.Millisecond
 
 // worthYielding is a section beside which a trip through the scheduler is cheap.
 const worthYielding = 25 * time.Microsecond
@@ -121,7 +117,7 @@ func linger(answers ...<-chan error) {
 	if len(answers) == 0 {
 		return
 	}
-	timer := time.NewTimer(lingerFor)
+	timer := time.NewTimer(hooks.WithdrawalWait)
 	defer timer.Stop()
 	for _, answer := range answers {
 		select {

@@ -95,28 +95,43 @@ func (e *entry) turnAwayLocked(h *hold, now time.Duration) error {
 // parkLocked counts h as a waiter. If that is one too many, the last in the queue
 // is refused, which is h unless others came while it was asking the store.
 func (e *entry) parkLocked(h *hold, now time.Duration) {
-	l, g := e.locker, h.gate()
 	e.contendedLocked()
 	h.parked = true
-	total, here := int(l.waiters.Add(1)), g.queue.len
+	h.wake = make(chan bool, 1)
+	e.armLocked(h, now)
+	if !h.counts() {
+		return
+	}
+	total, here := int(e.locker.waiters.Add(1)), h.gate().queue.len
 	if h.outer == nil {
 		e.parked++
 		here = e.parked
+	} else {
+		total = 0
 	}
-	h.wake = make(chan bool, 1)
-	e.armLocked(h, now)
+	if full := e.locker.overload(here, total); full != nil {
+		last := h.gate().queue.back
+		for !last.counts() {
+			last = last.prev
+		}
+		e.refuseLocked(last, e.retryLocked(full, now), now)
+		e.advanceLocked(now)
+	}
+}
 
-	var full error
+// counts reports whether h counts against the limits on waiters. A batch does not,
+// since its callers do.
+func (h *hold) counts() bool { return !h.guard.batch || h.outer != nil }
+
+// overload returns an error if there are too many waiters, for one key or in all.
+func (l *Locker) overload(here, total int) error {
 	switch {
 	case here > l.keyWaiters:
-		full = fmt.Errorf("%w: the limit for one key is %d", ErrOverloaded, l.keyWaiters)
-	case total > l.totalWaiters && h.outer == nil:
-		full = fmt.Errorf("%w: the limit for all keys is %d", ErrOverloaded, l.totalWaiters)
-	default:
-		return
+		return fmt.Errorf("%w: the limit for one key is %d", ErrOverloaded, l.keyWaiters)
+	case total > l.totalWaiters:
+		return fmt.Errorf("%w: the limit for all keys is %d", ErrOverloaded, l.totalWaiters)
 	}
-	e.refuseLocked(g.queue.back, e.retryLocked(full, now), now)
-	e.advanceLocked(now)
+	return nil
 }
 
 // armLocked starts h's timer if its deadline may come before the keeper's next

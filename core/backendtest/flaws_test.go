@@ -19,7 +19,7 @@ type flaw struct {
 var flaws = []flaw{
 	{
 		name:     "grants every ticket",
-		caughtBy: []string{"Exclusion", "ExclusionInARace", "Withdrawal", "LockerExclusion", "LockerGivesUp", "LockerLoss"},
+		caughtBy: []string{"Exclusion", "ExclusionInARace", "Withdrawal", "LockerExclusion", "LockerBatch", "LockerGivesUp", "LockerLoss"},
 		session:  afterAcquire(func(res *core.AcquireResult) { res.Granted, res.Epoch = true, max(res.Epoch, 1) }),
 	},
 	{

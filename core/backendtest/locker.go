@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/core/batch"
 )
 
 var lockerCases = []testCase{
@@ -18,6 +19,7 @@ var lockerCases = []testCase{
 	{name: "LockerShared", run: lockerShared},
 	{name: "LockerReadOptimistic", run: lockerReadOptimistic},
 	{name: "LockerOnce", run: lockerOnce},
+	{name: "LockerBatch", run: lockerBatch},
 }
 
 func (e *env) locker(lease time.Duration) *core.Locker {
@@ -176,4 +178,47 @@ func lockerOnce(e *env) {
 	if string(result) != "receipt" || !replayed || err != nil {
 		e.Fatalf("Once after the first attempt = %q, %t, %v; want a replay of %q", result, replayed, err, "receipt")
 	}
+}
+
+// lockerBatch has batches and plain locks in three processes draw numbers from one
+// counter, by a read and a later write.
+func lockerBatch(e *env) {
+	const processes, callers, each = 3, 8, 4
+	var counter atomic.Int64
+	draw := func(n int) []int64 {
+		last := counter.Load()
+		time.Sleep(time.Millisecond) // leaves room for an overlap
+		counter.Store(last + int64(n))
+		numbers := make([]int64, n)
+		for i := range numbers {
+			numbers[i] = last + int64(i)
+		}
+		return numbers
+	}
+	var drawn [processes * callers * each]atomic.Bool
+	var wg sync.WaitGroup
+	for range processes {
+		l := e.locker(e.long)
+		b := batch.New(l, func(_ context.Context, _ string, in []int) ([]int64, error) { return draw(len(in)), nil })
+		for caller := range callers {
+			wg.Go(func() {
+				ctx, cancel := context.WithTimeout(context.Background(), 6*patience)
+				defer cancel()
+				for range each {
+					var number int64
+					var err error
+					if caller == 0 {
+						err = l.Do(ctx, key, func(context.Context) error { number = draw(1)[0]; return nil })
+					} else {
+						number, err = b.Do(ctx, key, caller)
+					}
+					if err != nil || drawn[number].Swap(true) {
+						e.Errorf("a caller drew %d with error %v, and wants a number of its own", number, err)
+						return
+					}
+				}
+			})
+		}
+	}
+	wg.Wait()
 }
