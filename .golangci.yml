@@ -57,7 +57,7 @@ linters:
         redislease:
           list-mode: strict
           files: ["**/core/redislease/**", "!$test"]
-          allow: [$gostd, github.com/tierlock/tierlock/core, github.com/redis/go-redis/v9]
+          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/redis/go-redis/v9]
         etcdlease:
           list-mode: strict
           files: ["**/core/etcdlease/**", "!$test"]

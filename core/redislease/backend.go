@@ -10,10 +10,6 @@
 // Calls that are made at the same time share a round trip, and a call that is
 // alone goes at once. A Locker borrows connections from the client's pool, and
 // opens one more, for wake-ups, while it waits for other processes.
-//
-// While Redis answers quickly, a lock or unlock that is alone runs in the
-// caller's goroutine. A hook or a custom connection that blocks must heed its
-// context or deadline.
 package redislease
 
 import (

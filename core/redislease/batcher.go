@@ -9,7 +9,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/core/internal/patience"
 )
 
 // A worker stays this long for the next call, which then finds a goroutine
@@ -54,10 +53,6 @@ type single struct {
 type batcher struct {
 	// send gives each call of a flight an answer or a detour.
 	send func(context.Context, *flight)
-	// direct tries once to answer a flight of one call, and reports whether it did.
-	// It may be nil.
-	direct    func(ctx context.Context, f *flight, within window) bool
-	directFor time.Duration
 	// orphaned is told of a ticket whose caller left before it was stored.
 	orphaned func(core.Ticket)
 	// grace is how long after its callers' deadlines a reply is still of use.
@@ -102,10 +97,7 @@ func (b *batcher) one(ctx context.Context, s *single, a *answer) {
 	c, err := &s.calls[0], ctx.Err()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err == nil && b.goDirectLocked(ctx, c) && !c.answered {
-		err = ctx.Err()
-	}
-	if err == nil && !c.answered {
+	if err == nil {
 		err = b.awaitLocked(ctx, &s.caller, s.calls[:])
 	}
 	if *a = c.result(err); err == nil && c.answered {
@@ -124,7 +116,11 @@ func (b *batcher) awaitLocked(ctx context.Context, who *caller, calls []call) (e
 	}
 
 	b.mu.Unlock()
-	err = patience.Await(ctx, who.done)
+	select {
+	case <-who.done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
 	b.mu.Lock()
 
 	if l := who.lane; l != nil {
@@ -154,7 +150,7 @@ func (c *call) answerLocked(l *lane) {
 	if c.caller.left--; c.caller.left == 0 {
 		c.caller.lane = l
 		l.waking++
-		patience.Wake(c.caller.done)
+		c.caller.done <- struct{}{}
 	}
 }
 
@@ -227,7 +223,6 @@ func (b *batcher) setAlarmLocked(l *lane, at time.Time) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		l.alarmAt = time.Time{}
-		b.endOverdueLocked(l)
 		b.staffLocked(l)
 	})
 }

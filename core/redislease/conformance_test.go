@@ -14,9 +14,8 @@ import (
 	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
-func conform(t *testing.T, c redis.UniversalClient, opts ...Option) { conformTo(t, New(c, opts...)) }
-
-func conformTo(t *testing.T, b core.Backend) {
+func conform(t *testing.T, c redis.UniversalClient, opts ...Option) {
+	b := New(c, opts...)
 	backendtest.Run(t, backendtest.Harness{
 		Backend: func(*testing.T, time.Duration) core.Backend { return b },
 		Lease:   500 * time.Millisecond,
@@ -32,11 +31,6 @@ func TestConformance(t *testing.T) {
 
 	run("standalone", func(t *testing.T) {
 		testredis.Each(t, func(t *testing.T, config testredis.Config) { conform(t, testredis.Start(t, config).Client()) })
-	})
-	run("direct", func(t *testing.T) {
-		testredis.Each(t, func(t *testing.T, config testredis.Config) {
-			conformTo(t, eagerBackend{New(testredis.Start(t, config).Client())})
-		})
 	})
 	run("cluster", func(t *testing.T) { conform(t, testredis.StartCluster(t, testredis.Config{}).Client()) })
 	run("RESP2 with replica acks", func(t *testing.T) {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
-	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
 // What this file pins is shared with other releases, and must never change.
@@ -70,8 +69,7 @@ func TestGoldenWrites(t *testing.T) {
 		holds(p.lockKey("k"), "1|||00000000000000ab:a,x,MICROS,MILLIS,aa;", longLease)
 		matches(server.Admin.Get(t.Context(), "tierlock:v1:{all}:shop:epoch").Val(), "MICROS")
 
-		for i, prepare := range []func(){func() {}, func() { p.prime(testserver.Patience, 0) }} {
-			prepare() // the script's two short cuts
+		for i := range 2 {
 			ticket := core.Ticket{Key: strconv.Itoa(i), ID: 12}
 			got, err := p.Acquire(t.Context(), core.AcquireRequest{Ticket: ticket, Trace: "aa"})
 			check(t, err)

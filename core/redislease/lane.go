@@ -46,8 +46,6 @@ type flight struct {
 	deadline time.Time
 	// unreachable is set by the sender, if no answer came.
 	unreachable bool
-	// micros is set by the sender to the server's time, if the reply gave it.
-	micros int64
 
 	// The batcher's mutex guards these.
 	wanted int // calls not abandoned
@@ -72,11 +70,6 @@ type lane struct {
 	downSince time.Time
 	paced     bool
 	waking    int // callers who have their answers, and have yet to run
-
-	pulse    pulse
-	hurried  *flight // the direct acquire that is under way, if any
-	hurry    context.Context
-	endHurry context.CancelFunc
 
 	coming  bool // a worker is about to look at the queue
 	parked  int  // workers that wait on wake, and have not been sent for
@@ -162,7 +155,6 @@ func (l *lane) forgetLocked(f *flight) {
 // landLocked notes what a finished flight says about the server.
 func (l *lane) landLocked(f *flight) {
 	l.forgetLocked(f)
-	l.pulse.note(f, !f.unreachable)
 	switch {
 	case !f.unreachable:
 		l.down.Store(false)

@@ -14,8 +14,6 @@ import (
 var (
 	//go:embed lua/head.lua
 	headLua string
-	//go:embed lua/lone.lua
-	loneLua string
 	//go:embed lua/plain.lua
 	plainLua string
 	//go:embed lua/store.lua
@@ -28,7 +26,7 @@ var (
 	mainLua string
 
 	// Comment lines and indentation are not worth sending.
-	source     = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(headLua+loneLua+plainLua+storeLua+queueLua+recordLua+mainLua, "")
+	source     = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(headLua+plainLua+storeLua+queueLua+recordLua+mainLua, "")
 	sourceHash = redis.NewScript(source).Hash()
 )
 
@@ -67,10 +65,7 @@ const (
 // stored reports whether an acquire that ended so left its ticket in Redis.
 func (s status) stored() bool { return s == statusGranted || s == statusWaiting || s == statusDue }
 
-var (
-	errFull = errors.New("redislease: Redis is out of memory (OOM), and takes no new locks or records")
-	errLate = errors.New("redislease: the request came outside its window")
-)
+var errFull = errors.New("redislease: Redis is out of memory (OOM), and takes no new locks or records")
 
 // An op is one operation on one key.
 type op struct {
@@ -120,12 +115,10 @@ type script struct {
 	counter string // empty while the ops' slot is moving
 	ops     []*op
 	down    *atomic.Bool // of its lane, or nil
-	once    bool         // go-redis may not send it again
 
 	verbs  verbList
 	cmd    retried
 	epoch  int64   // the first that it drew
-	micros int64   // the server's time, if the reply gave it
 	report *answer // on the server: text is maxmemory-policy; number is 1 if PUBLISH is allowed
 	err    error
 }
@@ -164,7 +157,7 @@ type retried struct {
 
 func (c *retried) NoRetry() bool {
 	s := c.script
-	return s.once || s.verbs.sent.Load() == 0 || (s.down != nil && s.down.Load())
+	return s.verbs.sent.Load() == 0 || (s.down != nil && s.down.Load())
 }
 
 // command makes the script's next command.
@@ -264,18 +257,14 @@ func (s *script) read(err error) {
 	}
 }
 
-// readShort reads the reply that lua/head.lua describes: every op succeeded, or
-// the only one missed its window.
+// readShort reads the reply that lua/head.lua describes: every op succeeded.
 func (s *script) readShort() {
 	epoch, err := s.cmd.Int64()
-	if epoch < 0 {
-		err = errLate
-	}
 	if err != nil {
 		s.fail(err)
 		return
 	}
-	s.epoch, s.micros, s.err = epoch, epoch, nil
+	s.epoch, s.err = epoch, nil
 	for _, o := range s.ops {
 		if o.answer = (answer{status: statusDone}); o.verb != verbRelease {
 			o.status, o.number = statusGranted, epoch

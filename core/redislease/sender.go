@@ -15,13 +15,12 @@ const reportEvery = time.Minute
 
 // A sender turns batches into round trips.
 type sender struct {
-	client      redis.UniversalClient
-	cluster     clusterClient // client, if it is one
-	acks        *replicaAcks
-	names       names
-	counter     string
-	leaseMillis int64
-	lease       string // the same, as text
+	client  redis.UniversalClient
+	cluster clusterClient // client, if it is one
+	acks    *replicaAcks
+	names   names
+	counter string
+	lease   string // in milliseconds
 	// reported is given each report on a server.
 	reported func(policy string, mayPublish bool)
 
@@ -41,7 +40,6 @@ func (s *sender) send(ctx context.Context, f *flight) {
 		sc.ops[i] = &c.op
 	}
 	s.run(ctx, s.client, f, sc)
-	f.micros = sc.micros
 	if sc.refusedWith("CROSSSLOT") {
 		s.slotted.Store(true)
 		s.sendSlotted(ctx, f)

@@ -48,13 +48,12 @@ func newSession(b *Backend, settings core.Settings) *session {
 	// The script rounds the time down, so it gets a millisecond more.
 	lease := millis(settings.Lease) + 1
 	out := &sender{
-		client:      b.client,
-		acks:        b.acks,
-		names:       s.names,
-		counter:     s.names.counter(),
-		leaseMillis: lease,
-		lease:       strconv.FormatInt(lease, 10),
-		reported:    s.reported,
+		client:   b.client,
+		acks:     b.acks,
+		names:    s.names,
+		counter:  s.names.counter(),
+		lease:    strconv.FormatInt(lease, 10),
+		reported: s.reported,
 	}
 	out.cluster, _ = b.client.(clusterClient)
 	out.slotted.Store(out.cluster != nil)
@@ -63,9 +62,6 @@ func newSession(b *Backend, settings core.Settings) *session {
 		orphaned: func(t core.Ticket) { s.tell(core.Notice{Ticket: t}) },
 		grace:    settings.Lease,
 		tasks:    s.tasks,
-	}
-	if courier := newCourier(out); courier != nil {
-		s.batcher.direct, s.batcher.directFor = courier.deliver, directFor
 	}
 	s.listener = &listener{
 		client:      b.client,

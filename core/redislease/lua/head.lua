@@ -8,9 +8,9 @@
 --       settings, the lease in milliseconds, then each operation's arguments.
 --
 -- Most calls take a key that is free, or free a key that nobody waits for.
--- lone.lua and plain.lua answer those before the rest is set up, with a short
+-- plain.lua answers those before the rest is set up, with a short
 -- reply: the epoch of the grants, which is the time, or 0 if there are none.
--- Whatever they leave undone, or half done, main.lua runs from the start.
+-- Whatever it leaves undone, or half done, main.lua runs from the start.
 
 local KEYS, ARGV, call = KEYS, ARGV, redis.call
 local verbs, lease = ARGV[1], ARGV[2]
