@@ -21,6 +21,9 @@ type config struct {
 	rounds   int
 	profiles string // a folder
 	page     string // the document to rewrite
+	baseline string // a commit
+	// baselineProgram is the benchmark of that commit, once it is built.
+	baselineProgram string
 }
 
 func parse(args []string, usage io.Writer) (config, error) {
@@ -36,6 +39,7 @@ func parse(args []string, usage io.Writer) (config, error) {
 	sweep := flags.Bool("sweep", false, "try every candidate setting of each Redis peer")
 	flags.StringVar(&c.profiles, "profile", "", "write one worker's CPU profile of the last round to `folder`/ROW-CONTENDER.pprof")
 	flags.StringVar(&c.page, "write", "", "rewrite the figures and chart of this `page` (../../docs/performance.md), for the rows that ran")
+	flags.StringVar(&c.baseline, "baseline", "", "add the tierlock of this git `commit` to each lock row, and print this tree's ratio to it")
 	flags.BoolVar(&c.sales, "sale", false, "run the flash sale on the store of each row, in place of the benchmark")
 	err := flags.Parse(args)
 	if errors.Is(err, flag.ErrHelp) {
@@ -55,7 +59,7 @@ func parse(args []string, usage io.Writer) (config, error) {
 		return c, fmt.Errorf("-processes is %d, and must be from 1 to %d", *processes, board.MaxProcesses)
 	case *goroutines < 0 || *goroutines > 10_000:
 		return c, fmt.Errorf("-goroutines is %d, and must be from 1 to 10000", *goroutines)
-	case c.page != "" && (*contenders != "" || *processes+*goroutines > 0 || *sweep || c.profiles != "" || c.sales):
+	case c.page != "" && (*contenders != "" || *processes+*goroutines > 0 || *sweep || c.profiles != "" || c.baseline != "" || c.sales):
 		return c, errors.New("-write publishes whole rows as they are defined, so it goes only with -rows, -duration and -rounds")
 	}
 
@@ -71,6 +75,11 @@ func parse(args []string, usage io.Writer) (config, error) {
 		c.rows[i] = r
 	}
 	c.rows, err = chooseContenders(c.rows, list(*contenders))
+	if c.baseline != "" {
+		for i, r := range c.rows {
+			c.rows[i] = r.withBaseline(c.baseline)
+		}
+	}
 	return c, err
 }
 

@@ -16,6 +16,7 @@ func TestChoosing(t *testing.T) {
 		{[]string{"-contenders=get_lock"}, "mysql: GET_LOCK"},
 		{[]string{"-rows=stores", "-contenders=two-tier"}, "etcd: two-tier zookeeper: two-tier postgres: two-tier mysql: two-tier"},
 		{[]string{"-rows=solo", "-sweep", "-contenders=rueidislock"}, "solo: rueidislock rueidislock"},
+		{[]string{"-rows=hot,reads", "-contenders=tierlock,shared,exclusive", "-baseline=v1"}, "hot: tierlock tierlock@v1 reads: shared exclusive shared@v1"},
 	} {
 		chosen, err := parse(c.args, io.Discard)
 		var words []string
@@ -43,6 +44,7 @@ func TestBadFlagsNameTheCause(t *testing.T) {
 		"-processes=65":                  "from 1 to 64",
 		"-goroutines=-1":                 "from 1 to 10000",
 		"-write=p.md -contenders=shared": "-write publishes whole rows",
+		"-write=p.md -baseline=HEAD":     "-write publishes whole rows",
 		"-write=p.md -goroutines=2":      "-write publishes whole rows",
 	} {
 		if _, err := parse(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {

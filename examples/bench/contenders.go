@@ -65,6 +65,8 @@ type contender struct {
 	// TwoTier puts a keyed mutex in front, so that one goroutine per process
 	// and key contends at the store.
 	TwoTier bool
+
+	commit string // whose workers it runs in, if it is a baseline
 }
 
 func (c contender) behindMutex() contender {
@@ -73,8 +75,11 @@ func (c contender) behindMutex() contender {
 }
 
 func (c contender) name() string {
-	if c.TwoTier {
+	switch {
+	case c.TwoTier:
 		return "two-tier"
+	case c.commit != "":
+		return report.BaselineName(string(c.Library), c.commit)
 	}
 	return string(c.Library)
 }

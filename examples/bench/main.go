@@ -82,6 +82,16 @@ func benchmark(ctx context.Context, c config, out, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if c.baseline != "" {
+		dir, err := os.MkdirTemp("", "tierlock-baseline-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		if c.baselineProgram, err = buildBaseline(ctx, c.baseline, dir); err != nil {
+			return fmt.Errorf("-baseline %s: %w", c.baseline, err)
+		}
+	}
 	var done []report.Row
 	err = each(ctx, c.rows, out, func(r row) error {
 		result, err := measure(ctx, r, c, progress)

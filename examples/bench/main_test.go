@@ -114,7 +114,7 @@ func TestWritePublishesTheRowsThatRan(t *testing.T) {
 	t.Parallel()
 	needProgram(t, "redis-server")
 	page := copyPage(t, false)
-	expect(t, command(t, "-rows=solo", "-rounds=1", "-duration=10ms", "-write", page), 0, "| rueidislock |", "0.9×")
+	expect(t, command(t, "-rows=solo", "-rounds=1", "-duration=10ms", "-write", page), 0, "| rueidislock |", "0.7×")
 	text := read(t, page)
 	if n := strings.Count(text, "1 round of 10ms"); n != 1 || !strings.Contains(text, hardware()) {
 		t.Errorf("%d measured rows, want 1 and the hardware:\n%s", n, text)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/url"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -24,7 +25,7 @@ func measure(ctx context.Context, r row, c config, progress io.Writer) (*report.
 		return nil, err
 	}
 	defer server.Close()
-	t := trial{order: order{Load: r.load, Store: server.Store}, duration: c.duration}
+	t := trial{order: order{Load: r.load, Store: server.Store}, duration: c.duration, baselineProgram: c.baselineProgram}
 	if r.store == stores.Redis {
 		t.meter = &meter{redis.NewClient(&redis.Options{Addr: server.Addr})}
 		defer t.meter.Close()
@@ -51,7 +52,7 @@ func measure(ctx context.Context, r row, c config, progress io.Writer) (*report.
 		name := t.Contender.name()
 		fmt.Fprintf(progress, "%s, round %d of %d: %s (%s)\n", r.name, round+1, c.rounds, name, t.Contender.settings())
 		if c.profiles != "" {
-			t.Profile = filepath.Join(c.profiles, r.name+"-"+name+".pprof")
+			t.Profile = filepath.Join(c.profiles, r.name+"-"+url.PathEscape(name)+".pprof")
 		}
 		if err := t.meter.reset(ctx); err != nil {
 			return report.Sample{}, err

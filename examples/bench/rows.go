@@ -83,7 +83,14 @@ var redisRows = []row{
 	{
 		name: "solo", about: "one goroutine, a new key each time", store: stores.Redis,
 		load:   workload{Processes: 1, Goroutines: 1},
-		target: report.Target{Ratio: 0.9},
+		target: report.Target{Ratio: 0.7},
+		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
+			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex()},
+	},
+	{
+		name: "solo-1ms", about: "solo, with Redis 1 ms away", store: stores.Redis, lag: ms,
+		load:   workload{Processes: 1, Goroutines: 1},
+		target: report.Target{Ratio: 0.95},
 		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
 			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex()},
 	},

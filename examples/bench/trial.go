@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"sync"
@@ -30,6 +31,8 @@ type trial struct {
 	order    // Index, Namespace and Board are filled in by run
 	duration time.Duration
 	meter    *meter // nil unless the store is Redis
+
+	baselineProgram string
 
 	board   *board.Board
 	workers []*child.Process
@@ -84,7 +87,7 @@ func (t *trial) start(ctx context.Context) error {
 			return err
 		}
 		output := new(bytes.Buffer)
-		process, err := child.Start(workerRole, string(arg), output, os.Stderr)
+		process, err := t.startWorker(string(arg), output)
 		if err != nil {
 			return err
 		}
@@ -99,6 +102,13 @@ func (t *trial) start(ctx context.Context) error {
 		return errors.New("a worker failed to start")
 	}
 	return nil
+}
+
+func (t *trial) startWorker(arg string, output io.Writer) (*child.Process, error) {
+	if t.Contender.Role == report.Baseline {
+		return child.StartProgram(t.baselineProgram, workerRole, arg, output, os.Stderr)
+	}
+	return child.Start(workerRole, arg, output, os.Stderr)
 }
 
 func ended(p *child.Process) bool {

@@ -32,7 +32,12 @@ func Start(role, arg string, stdout, stderr io.Writer) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(self)
+	return StartProgram(self, role, arg, stdout, stderr)
+}
+
+// StartProgram is [Start] for another build of this program.
+func StartProgram(program, role, arg string, stdout, stderr io.Writer) (*Process, error) {
+	cmd := exec.Command(program)
 	cmd.Env = append(os.Environ(), variable(role)+"="+arg)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	cmd.WaitDelay = grace

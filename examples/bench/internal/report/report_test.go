@@ -54,6 +54,15 @@ func TestSummary(t *testing.T) {
 	}
 }
 
+func TestBaselineIsComparedRoundByRound(t *testing.T) {
+	r := measured("hot", "", 0)
+	r.Lines[0].Samples = []Sample{{Rate: 10}, {Rate: 60}, {Rate: 90}}
+	r.Lines = append(r.Lines, Line{Name: BaselineName("tierlock", "v1"), Role: Baseline, Samples: []Sample{{Rate: 20}, {Rate: 20}, {Rate: 60}}})
+	if got, want := r.Section(), "tierlock runs at 1.5× of tierlock@v1, as the median of rounds from 0.5× to 3×"; !strings.Contains(got, want) {
+		t.Errorf("no %q in:\n%s", want, got)
+	}
+}
+
 func TestFormats(t *testing.T) {
 	for _, c := range [][2]string{
 		{number(1234567), "1,230,000"}, {number(0.005884), "0.00588"}, {number(0), "0"}, {times(math.Inf(1)), none},

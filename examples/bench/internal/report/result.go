@@ -28,13 +28,17 @@ type Sample struct {
 type Role string
 
 // A Subject is compared with the best Peer, and with the Limit. A Yardstick is
-// only listed.
+// only listed. A Baseline is a Subject as it was at another commit.
 const (
 	Subject   Role = "subject"
 	Peer      Role = "peer"
 	Limit     Role = "limit"
 	Yardstick Role = "yardstick"
+	Baseline  Role = "baseline"
 )
+
+// BaselineName is the name of a subject's baseline.
+func BaselineName(subject, commit string) string { return subject + "@" + commit }
 
 // A Line is one contender's samples, of which there is at least one.
 type Line struct {
@@ -69,7 +73,7 @@ func (l Line) spread() float64 {
 	return (slices.MaxFunc(l.Samples, byRate).Rate - slices.MinFunc(l.Samples, byRate).Rate) / 2 / l.Overall().Rate
 }
 
-func median[T float64 | time.Duration](samples []Sample, pick func(Sample) T) T {
+func median[S Sample | float64, T float64 | time.Duration](samples []S, pick func(S) T) T {
 	values := make([]T, len(samples))
 	for i, s := range samples {
 		values[i] = pick(s)

@@ -51,7 +51,25 @@ func (r Row) Section() string {
 			notes += fmt.Sprintf("\nThe first error of %s:\n\n    %q\n", l.Name, o.FirstError)
 		}
 	}
-	return text + table(cells, "llrrrrrrrrr") + notes
+	return text + table(cells, "llrrrrrrrrr") + notes + r.againstBaselines()
+}
+
+// againstBaselines compares round by round, which leaves out most of the machine's drift.
+func (r Row) againstBaselines() (text string) {
+	for _, old := range r.Lines {
+		for _, l := range r.Lines {
+			if old.Role != Baseline || !strings.HasPrefix(old.Name, BaselineName(l.Name, "")) {
+				continue
+			}
+			ratios := make([]float64, len(l.Samples))
+			for round, s := range l.Samples {
+				ratios[round] = s.Rate / old.Samples[round].Rate
+			}
+			text += fmt.Sprintf("\n%s: %s runs at %s of %s, as the median of rounds from %s to %s.\n", r.Name, l.Name,
+				times(median(ratios, func(x float64) float64 { return x })), old.Name, times(slices.Min(ratios)), times(slices.Max(ratios)))
+		}
+	}
+	return text
 }
 
 // Summary sets each row's subjects beside the best peer and the target.
