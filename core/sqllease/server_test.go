@@ -8,11 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
-	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -22,11 +18,11 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
+	"github.com/tierlock/tierlock/core/internal/testrig/testsql"
 	"github.com/tierlock/tierlock/core/sqllease"
 )
 
-// A server is a real database on loopback. It writes each commit to its files,
-// so that it survives being killed, but does not wait for the disk.
+// A server is a real database, and how to connect to it.
 type server struct {
 	*testserver.Process
 	client
@@ -34,20 +30,21 @@ type server struct {
 
 // A client says how to connect to a server.
 type client struct {
+	testsql.Endpoint
 	Dialect sqllease.Dialect
-	Oracle  bool // MySQL rather than MariaDB
-	Driver  string
-	Addr    string
-	User    string
-	Params  string // for the DSN's query
 }
 
-// servers returns how to start PostgreSQL and MariaDB, and Oracle's MySQL too if
-// TIERLOCK_MYSQL_SERVER is the path of its mysqld.
+// servers returns how to start each kind of database.
 func servers() map[string]func(testing.TB) *server {
-	starts := map[string]func(testing.TB) *server{"PostgreSQL": startPostgres, "MariaDB": startMariaDB}
-	if os.Getenv("TIERLOCK_MYSQL_SERVER") != "" {
-		starts["MySQL"] = startMySQL
+	starts := map[string]func(testing.TB) *server{}
+	for name, start := range testsql.Servers() {
+		starts[name] = func(tb testing.TB) *server {
+			srv, dialect := start(tb), sqllease.PostgreSQL
+			if srv.Driver == "mysql" {
+				dialect = sqllease.MySQL
+			}
+			return &server{srv.Process, client{srv.Endpoint, dialect}}
+		}
 	}
 	return starts
 }
@@ -59,74 +56,6 @@ func eachServer(t *testing.T, test func(*testing.T, *server)) {
 			test(t, start(t))
 		})
 	}
-}
-
-func startPostgres(tb testing.TB) *server {
-	initdb := testserver.Find(tb, "initdb", "/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin")
-	dir, port := testserver.UnprivilegedDir(tb), testserver.Port(tb)
-	testserver.Run(tb, testserver.Command{
-		Path: initdb, Dir: dir, Unprivileged: true,
-		Args: []string{"-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"},
-	})
-	return start(tb, client{Dialect: sqllease.PostgreSQL, Driver: "pgx", Addr: testserver.Loopback(port), User: "postgres"}, testserver.Command{
-		Path: filepath.Join(filepath.Dir(initdb), "postgres"), Dir: dir,
-		Args: []string{"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "", "-F", "-N", "300"},
-		// This is a crash too, but one that takes the server's children with it.
-		StopSignal: syscall.SIGQUIT,
-	})
-}
-
-func startMariaDB(tb testing.TB) *server {
-	// Without grant tables it starts in an empty folder.
-	return startMysqld(tb, testserver.Find(tb, "mariadbd", "/usr/sbin", "/usr/libexec"), testserver.UnprivilegedDir(tb),
-		"--skip-grant-tables", "--innodb-log-file-size=32M")
-}
-
-func startMySQL(tb testing.TB) *server {
-	path, dir := os.Getenv("TIERLOCK_MYSQL_SERVER"), testserver.UnprivilegedDir(tb)
-	testserver.Run(tb, testserver.Command{
-		Path: path, Dir: dir, Unprivileged: true,
-		Args: []string{"--no-defaults", "--initialize-insecure", "--datadir=" + dir},
-	})
-	srv := startMysqld(tb, path, dir, "--mysqlx=OFF", "--sync-binlog=0")
-	srv.Oracle = true
-	return srv
-}
-
-func startMysqld(tb testing.TB, path, dir string, args ...string) *server {
-	port := testserver.Port(tb)
-	setUp := filepath.Join(testserver.UnprivilegedDir(tb), "init.sql")
-	must(tb, os.WriteFile(setUp, []byte("CREATE DATABASE IF NOT EXISTS shop;\n"), 0o644))
-	return start(tb, client{Dialect: sqllease.MySQL, Driver: "mysql", Addr: testserver.Loopback(port), User: "root"}, testserver.Command{
-		Path: path, Dir: dir,
-		Args: append([]string{
-			"--no-defaults", "--datadir=" + dir, "--socket=" + filepath.Join(dir, "socket"), "--init-file=" + setUp,
-			"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(port), "--max-connections=300",
-			"--innodb-flush-log-at-trx-commit=2", "--max-allowed-packet=16M",
-		}, args...),
-		StopSignal: syscall.SIGKILL,
-	})
-}
-
-func start(tb testing.TB, c client, command testserver.Command) *server {
-	command.Unprivileged = true
-	command.Ready = func(ctx context.Context) error {
-		db, err := sql.Open(c.Driver, c.dsn())
-		if err != nil {
-			return err
-		}
-		defer db.Close()
-		return db.PingContext(ctx)
-	}
-	srv := &server{testserver.Start(tb, command), c}
-	tb.Cleanup(srv.Stop)
-	return srv
-}
-
-func (c client) dsn() string {
-	return c.pick(
-		fmt.Sprintf("postgres://%s@%s/postgres?sslmode=disable%s", c.User, c.Addr, c.Params),
-		fmt.Sprintf("%s@tcp(%s)/shop?tls=false%s", c.User, c.Addr, c.Params))
 }
 
 func (c client) pick(postgres, mysql string) string {
@@ -148,7 +77,7 @@ func (c client) at(addr string) client {
 }
 
 func (c client) open(tb testing.TB) *sql.DB {
-	db, err := sql.Open(c.Driver, c.dsn())
+	db, err := sql.Open(c.Driver, c.DSN())
 	must(tb, err)
 	db.SetMaxIdleConns(16)
 	tb.Cleanup(func() { db.Close() })
