@@ -107,7 +107,7 @@ func TestMissingServer(t *testing.T) {
 		command.Env = append(command.Env, "TIERLOCK_REQUIRE_SERVERS="+required)
 		p := testserver.Start(t, command)
 		<-p.Ended()
-		if got := p.Output(); !strings.Contains(got, want) || !strings.Contains(got, "no-such-server is not installed") {
+		if got := p.Output(); !strings.Contains(got, want) || !strings.Contains(got, "no-such-server is missing") {
 			t.Errorf("TIERLOCK_REQUIRE_SERVERS=%s: want %s, got:\n%s", required, want, got)
 		}
 	}

@@ -23,14 +23,14 @@ import (
 // it only ever runs out in a test that fails.
 const Patience = 90 * time.Second
 
-// Missing skips the test for want of a server, or fails it if
+// Missing skips the test for want of a server or the like, or fails it if
 // TIERLOCK_REQUIRE_SERVERS is 1.
 func Missing(tb testing.TB, what string) {
 	tb.Helper()
 	if os.Getenv("TIERLOCK_REQUIRE_SERVERS") == "1" {
-		tb.Fatalf("%s is not installed, and TIERLOCK_REQUIRE_SERVERS=1", what)
+		tb.Fatalf("%s is missing, and TIERLOCK_REQUIRE_SERVERS=1", what)
 	} else {
-		tb.Skipf("%s is not installed", what)
+		tb.Skipf("%s is missing", what)
 	}
 }
 
