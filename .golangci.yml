@@ -1,8 +1,5 @@
 version: "2"
 
-run:
-  timeout: 5m
-
 linters:
   default: standard
   enable:
@@ -61,15 +58,19 @@ linters:
         etcdlease:
           list-mode: strict
           files: ["**/core/etcdlease/**", "!$test"]
-          allow: [$gostd, github.com/tierlock/tierlock/core, go.etcd.io/etcd]
+          allow: [$gostd, github.com/tierlock/tierlock/core$, go.etcd.io/etcd]
         zklease:
           list-mode: strict
           files: ["**/core/zklease/**", "!$test"]
-          allow: [$gostd, github.com/tierlock/tierlock/core, github.com/go-zookeeper/zk]
-        only-core:
+          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/go-zookeeper/zk]
+        sqllease:
           list-mode: strict
-          files: ["**/core/sqllease/**", "**/core/backendtest/**", "!$test"]
-          allow: [$gostd, github.com/tierlock/tierlock/core]
+          files: ["**/core/sqllease/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$]
+        backendtest:
+          list-mode: strict
+          files: ["**/core/backendtest/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/core/batch$]
         middleware:
           list-mode: strict
           files: ["**/middleware/*.go", "!$test"]
