@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/tierlock/tierlock v0.0.0-20261227125827-2a2b00112e6c
+	github.com/tierlock/tierlock v0.0.0-20261229014717-7b99840337ef
 	go.uber.org/goleak v1.3.0
 )
 

@@ -7,7 +7,7 @@ require (
 	github.com/gin-gonic/gin v1.12.0
 	github.com/klauspost/cpuid/v2 v2.4.0
 	github.com/redis/rueidis/rueidiscompat v1.0.79
-	github.com/tierlock/tierlock v0.0.0-20261227125827-2a2b00112e6c
+	github.com/tierlock/tierlock v0.0.0-20261229014717-7b99840337ef
 )
 
 require (
