@@ -168,7 +168,9 @@ func stamps(e *env) {
 	}
 	next := a.writer(key).waits()
 	writer.release()
-	if stamp, valid := b.stamp(key); next.ask() && stamp != 0 && valid() {
+	stamp, valid = b.stamp(key)
+	next.holds()
+	if stamp != 0 && valid() {
 		e.Fatal("a stamp is valid although a waiting writer got the key")
 	}
 	next.release()

@@ -30,8 +30,9 @@ func TestAbilitiesAreOptional(t *testing.T) {
 		})
 	}
 	for _, c := range allCases {
-		if v := judge(t, c, bare); v.Failed() {
-			t.Errorf("%s: %q", c.name, v.messages)
+		optional := slices.ContainsFunc(slices.Concat(abilityCases, recordCases), func(o testCase) bool { return o.name == c.name })
+		if v := judge(t, c, bare); v.Failed() || v.skipped != optional {
+			t.Errorf("%s: skipped is %t, want %t; failures: %q", c.name, v.skipped, optional, v.messages)
 		}
 	}
 }
@@ -52,6 +53,16 @@ func TestSlownessFailsNoCase(t *testing.T) {
 }
 
 func TestBrokenBackendsFail(t *testing.T) {
+	for _, f := range flaws {
+		if len(f.caughtBy) == 0 {
+			t.Errorf("no case is tried on a store that %s", f.name)
+		}
+		for _, name := range f.caughtBy {
+			if !slices.ContainsFunc(allCases, func(c testCase) bool { return c.name == name }) {
+				t.Errorf("there is no case %s to catch a store that %s", name, f.name)
+			}
+		}
+	}
 	for _, c := range allCases {
 		tried := false
 		for _, f := range flaws {

@@ -120,6 +120,8 @@ func epochsAfterIdling(e *env) {
 // reached the store, even after the release that follows it.
 func cancellation(e *env) {
 	p := e.open(e.short)
+	// This connects the session. Otherwise every call could end before it is sent.
+	live := p.writer("live").holds()
 	for i := range 20 {
 		t := p.writer(key)
 		ctx, cancel := context.WithTimeout(e.ctx(), time.Duration(i*i)*10*time.Microsecond)
@@ -127,7 +129,7 @@ func cancellation(e *env) {
 		cancel()
 		t.discard()
 	}
-	live, rival := p.writer("live"), e.open(e.long).writer(key)
+	rival := e.open(e.long).writer(key)
 	e.eventually("cancelled tickets to go", func() bool {
 		live.ask()
 		return rival.ask()

@@ -139,6 +139,7 @@ func notices(e *env) {
 		e.Skip("the session does not promise notices")
 	}
 	quitter.release()
+	b.writer("another").holds().release() // gives a wrong notice time to arrive
 	for _, n := range b.takeNotices() {
 		if n.Epoch != 0 {
 			e.Fatalf("notice %+v grants a key that is held", n)

@@ -85,8 +85,9 @@ func (s *session) holds(t core.Ticket) core.RenewRequest {
 
 func (s *session) waits(t core.Ticket) {
 	s.t.Helper()
-	if s.ask(t).Granted {
-		s.t.Fatalf("ticket %d is granted out of turn", t.ID)
+	// Without Notifies, the conformance suite would skip its case for notices.
+	if res := s.ask(t); res.Granted || !res.Notifies {
+		s.t.Fatalf("ticket %d got %+v, want it to wait for a notice", t.ID, res)
 	}
 }
 

@@ -134,6 +134,9 @@ func TestLateRequests(t *testing.T) {
 
 	// On a slow machine the first lease is gone by now, and etcd refuses these.
 	for _, ops := range [][]clientv3.Op{lateAsk, lateAcquire} {
+		if len(ops) == 0 {
+			t.Fatal("no transaction was recorded")
+		}
 		if _, err := m.client.Txn(patiently(t)).Then(ops...).Commit(); err != nil {
 			wantError(t, err, rpctypes.ErrLeaseNotFound)
 		}

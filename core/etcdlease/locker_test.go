@@ -62,12 +62,16 @@ func TestCancelledCallersLeaveNoTicket(t *testing.T) {
 	var wg sync.WaitGroup
 	for worker := range 4 {
 		wg.Go(func() {
-			for i := range 100 {
-				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i)*20*time.Microsecond)
-				err := l.Do(ctx, strconv.Itoa(worker*100+i), func(context.Context) error { return nil })
+			// Time-outs grow until calls succeed, so some end while etcd has the request.
+			for i, successes := 0, 0; successes < 10; i++ {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i*i)*200*time.Nanosecond)
+				err := l.Do(ctx, strconv.Itoa(4*i+worker), func(context.Context) error { return nil })
 				cancel()
-				if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+				if err == nil {
+					successes++
+				} else if !errors.Is(err, context.DeadlineExceeded) {
 					t.Error(err)
+					return
 				}
 			}
 		})

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -211,9 +212,10 @@ func deadlock(t *testing.T, s *store) {
 	_, rivalErr := rival.ExecContext(t.Context(), s.sql(fmt.Sprintf(touchRow, "a")))
 	must(t, rival.Rollback())
 	must(t, errors.Join(<-returned...))
-	if rivalErr != nil {
+	if rivalErr != nil && s.Dialect == sqllease.PostgreSQL && strings.Contains(rivalErr.Error(), "deadlock detected") {
 		t.Skipf("the database ended the rival instead: %v", rivalErr)
 	}
+	must(t, rivalErr)
 }
 
 func renewalsPassABusyLimit(t *testing.T, s *store) {

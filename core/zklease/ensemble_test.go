@@ -94,13 +94,19 @@ func TestEnsemble(t *testing.T) {
 			held = p.holds("k", 1)
 		}
 		defer follower.cutOff()()
+		// Later on, the ticket has expired and Renew refuses it without asking the follower.
+		ctx, cancel := context.WithTimeout(t.Context(), lease/4)
+		defer cancel()
+		if err := p.Renew(ctx, []core.RenewRequest{held})[0]; err == nil {
+			t.Error("a follower that is cut off renewed a lease")
+		}
 
 		rival.gets("k", 1)
 		wantLasted(t, renewed, lease)
 		// The follower still shows the holder's node, and that must not count.
 		wantChildren(t, reader, p.base+"/k", 1)
 		if err := p.renew(held); err == nil {
-			t.Error("a follower that is cut off renewed a lease")
+			t.Error("a lease was renewed after a rival got the key")
 		}
 	})
 

@@ -72,8 +72,9 @@ func (p *peer) holds(key string, id uint64) core.RenewRequest {
 
 func (p *peer) waits(key string, id uint64) {
 	p.t.Helper()
-	if p.ask(key, id).Granted {
-		p.t.Fatalf("ticket %d of %q is granted, want it to wait", id, key)
+	// Without Notifies, the conformance suite would skip its case for notices.
+	if res := p.ask(key, id); res.Granted || !res.Notifies {
+		p.t.Fatalf("ticket %d of %q got %+v, want it to wait for a notice", id, key, res)
 	}
 }
 

@@ -1,6 +1,8 @@
 package faultsuite_test
 
 import (
+	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -9,6 +11,7 @@ import (
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/internal/testrig/faultsuite"
 	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 	"github.com/tierlock/tierlock/core/redislease"
 )
 
@@ -74,13 +77,17 @@ func TestCluster(t *testing.T) {
 	faultsuite.Run(t, faultsuite.Harness{
 		Start: func(t *testing.T) faultsuite.Store {
 			cluster := testredis.StartReplicatedCluster(t, testredis.Config{})
-			busySlot := func() int { // where a lock is held
-				for _, master := range cluster.Masters {
-					if keys, _ := master.Do("KEYS", "*:lock:*").StringSlice(); len(keys) > 0 {
-						return cluster.Slot(keys[0])
+			busySlot := func() (slot int) { // where a lock is held
+				testserver.Await(t, "a lock in the cluster", func(context.Context) error {
+					for _, master := range cluster.Masters {
+						if keys, _ := master.Do("KEYS", "*:lock:*").StringSlice(); len(keys) > 0 {
+							slot = cluster.Slot(keys[0])
+							return nil
+						}
 					}
-				}
-				return 0
+					return errors.New("there is none")
+				})
+				return slot
 			}
 			return faultsuite.Store{Addrs: cluster.Addrs(), Faults: []faultsuite.Fault{
 				{Name: "failover", Lossy: true, Inject: func() {
