@@ -59,21 +59,21 @@ func Run(t *testing.T, h Harness) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	for _, c := range allCases {
-		if c.waits {
+		if c.awaitsExpiry {
 			wg.Go(func() { run(c) })
 		}
 	}
 	for _, c := range allCases {
-		if !c.waits {
+		if !c.awaitsExpiry {
 			run(c)
 		}
 	}
 }
 
 type testCase struct {
-	name  string
-	run   func(*env)
-	waits bool // for a lease to run out
+	name         string
+	run          func(*env)
+	awaitsExpiry bool // it waits for a lease to run out, so it runs beside the others
 }
 
 var allCases = slices.Concat(queueCases, leaseCases, abilityCases, recordCases, lockerCases)

@@ -42,7 +42,7 @@ func TestSlownessFailsNoCase(t *testing.T) {
 	for _, delay := range []time.Duration{400 * time.Millisecond, 700 * time.Millisecond, 1500 * time.Millisecond} {
 		slow := flaw{session: afterAcquire(func(*core.AcquireResult) { time.Sleep(delay) })}
 		for _, c := range allCases {
-			if !c.waits {
+			if !c.awaitsExpiry {
 				continue
 			}
 			if v := judge(t, c, slow.backend); v.Failed() {

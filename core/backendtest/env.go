@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// patience is how late anything may be. It must stay well below the long
+	// maxDelay is the longest stall that a case tolerates. It must stay well below the long
 	// lease, or an expiry could pass for a release.
-	patience = 10 * time.Second
+	maxDelay = 10 * time.Second
 
 	key = "stock:42"
 )
@@ -42,15 +42,15 @@ func randomID() string {
 	return hex.EncodeToString(id[:])
 }
 
-// within returns e with another namespace.
-func (e env) within(namespace string) *env {
+// withNamespace returns e with another namespace.
+func (e env) withNamespace(namespace string) *env {
 	e.namespace = namespace
 	return &e
 }
 
 // ctx returns a context for one call.
 func (e *env) ctx() context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*maxDelay)
 	e.Cleanup(cancel)
 	return ctx
 }
@@ -69,7 +69,7 @@ func (e *env) wantError(what string, got, want error) {
 	}
 }
 
-// eventually polls for something that is at most a short lease away.
+// eventually polls for something that must happen once a short lease has run out.
 func (e *env) eventually(what string, done func() bool) {
 	e.Helper()
 	limit := time.Now().Add(e.expiryLimit())
@@ -85,12 +85,12 @@ func (e *env) eventually(what string, done func() bool) {
 	}
 }
 
-func (e *env) expiryLimit() time.Duration { return 2*e.short + patience }
+func (e *env) expiryLimit() time.Duration { return 2*e.short + maxDelay }
 
-// lasted fails if what began at start, and was just seen to have ended, cannot
-// have lasted a short lease. It allows for a store that counts milliseconds on
-// a clock that runs a little fast.
-func (e *env) lasted(what string, start time.Time) {
+// mustHaveLasted is called when something that began at start is seen to have
+// ended. It fails if less than a short lease has passed, allowing for a store
+// that counts milliseconds on a clock that runs a little fast.
+func (e *env) mustHaveLasted(what string, start time.Time) {
 	e.Helper()
 	if age := time.Since(start); age < e.short-e.short/100-time.Millisecond {
 		e.Fatalf("%s ended within %v, but should last %v", what, age, e.short)
@@ -170,20 +170,20 @@ func oddKeys() []string {
 	}
 }
 
-// A place is a key in a namespace.
-type place struct{ namespace, key string }
+// A scopedKey is a key in a namespace.
+type scopedKey struct{ namespace, key string }
 
-// oddPlaces differ from each other, but not to a store that is careless with
+// oddScopedKeys differ from each other, but not to a store that is careless with
 // namespaces, or joins them to keys without escaping.
-func (e *env) oddPlaces() []place {
+func (e *env) oddScopedKeys() []scopedKey {
 	ns := e.namespace
 	long := ns + strings.Repeat("\xff", 127-len(ns))
-	places := []place{
+	keys := []scopedKey{
 		{ns, "b"}, {strings.ToUpper(ns), "b"}, {ns + " ", "b"},
 		{long + "a", "b"}, {long + "b", "b"},
 	}
 	for _, sep := range []string{"", "/", ":", "\x00"} {
-		places = append(places, place{ns, "a" + sep + "b"}, place{ns + sep + "a", "b"})
+		keys = append(keys, scopedKey{ns, "a" + sep + "b"}, scopedKey{ns + sep + "a", "b"})
 	}
-	return places
+	return keys
 }

@@ -15,7 +15,7 @@ import (
 var lockerCases = []testCase{
 	{name: "LockerExclusion", run: lockerExclusion},
 	{name: "LockerGivesUp", run: lockerGivesUp},
-	{name: "LockerLoss", run: lockerLoss, waits: true},
+	{name: "LockerLoss", run: lockerLoss, awaitsExpiry: true},
 	{name: "LockerShared", run: lockerShared},
 	{name: "LockerReadOptimistic", run: lockerReadOptimistic},
 	{name: "LockerOnce", run: lockerOnce},
@@ -26,12 +26,12 @@ func (e *env) locker(lease time.Duration) *core.Locker {
 	e.Helper()
 	l, err := core.New(e.namespace, e.backend(lease),
 		core.WithLease(lease),
-		core.WithStoreTimeout(2*patience),
+		core.WithStoreTimeout(2*maxDelay),
 		core.WithHandoff(3, time.Second), // so that keys change process often
 		core.WithLogger(slog.New(slog.DiscardHandler)))
 	e.must("core.New", err)
 	e.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		ctx, cancel := context.WithTimeout(context.Background(), maxDelay)
 		defer cancel()
 		if err := l.Close(ctx); err != nil && !e.Failed() {
 			e.Errorf("closing a Locker: %v", err)
@@ -49,8 +49,8 @@ func (e *env) lock(l *core.Locker, opts ...core.LockOption) *core.Guard {
 	return g
 }
 
-// refuses checks that a call for the key fails as it should.
-func (e *env) refuses(ctx context.Context, l *core.Locker, want error, opts ...core.LockOption) {
+// mustFail checks that a call for the key fails as it should.
+func (e *env) mustFail(ctx context.Context, l *core.Locker, want error, opts ...core.LockOption) {
 	e.Helper()
 	e.wantError("Do", l.Do(ctx, key, func(context.Context) error { return nil }, opts...), want)
 }
@@ -69,7 +69,7 @@ func lockerExclusion(e *env) {
 	for i := range len(lockers) * len(wanted) {
 		wg.Go(func() {
 			for range 4 {
-				g, err := lockers[i%len(lockers)].LockAll(context.Background(), wanted[i%len(wanted)], core.Wait(6*patience))
+				g, err := lockers[i%len(lockers)].LockAll(context.Background(), wanted[i%len(wanted)], core.Wait(6*maxDelay))
 				if err != nil {
 					e.Errorf("LockAll: %v", err)
 					return
@@ -94,13 +94,13 @@ func lockerExclusion(e *env) {
 func lockerGivesUp(e *env) {
 	a, b := e.locker(e.long), e.locker(e.long)
 	holder := e.lock(a)
-	e.refuses(e.ctx(), b, core.ErrBusy, core.Wait(0))
-	e.refuses(e.ctx(), b, core.ErrTimeout, core.Wait(100*time.Millisecond))
+	e.mustFail(e.ctx(), b, core.ErrBusy, core.Wait(0))
+	e.mustFail(e.ctx(), b, core.ErrTimeout, core.Wait(100*time.Millisecond))
 	ctx, cancel := context.WithCancel(e.ctx())
 	time.AfterFunc(100*time.Millisecond, cancel)
-	e.refuses(ctx, b, context.Canceled)
+	e.mustFail(ctx, b, context.Canceled)
 	e.must("Unlock", holder.Unlock())
-	e.lock(a, core.Wait(patience)) // those who gave up hold nothing
+	e.lock(a, core.Wait(maxDelay)) // those who gave up hold nothing
 }
 
 func lockerLoss(e *env) {
@@ -115,28 +115,28 @@ func lockerLoss(e *env) {
 	rival := e.lock(e.locker(e.long), core.Wait(e.expiryLimit()))
 	select {
 	case <-holder.Lost():
-	case <-time.After(patience):
+	case <-time.After(maxDelay):
 		e.Fatal("a holder was not told that a rival has its key")
 	}
 	if rival.Token() <= holder.Token() {
 		e.Fatalf("token %d came after %d", rival.Token(), holder.Token())
 	}
 	e.wantError("Unlock", holder.Unlock(), core.ErrLost)
-	e.refuses(e.ctx(), e.locker(e.long), core.ErrBusy, core.Wait(0))
+	e.mustFail(e.ctx(), e.locker(e.long), core.ErrBusy, core.Wait(0))
 }
 
 func lockerShared(e *env) {
 	a, b := e.locker(e.long), e.locker(e.long)
 	if lacks[core.SharedSession](e) {
-		e.refuses(e.ctx(), a, errors.ErrUnsupported, core.Shared())
+		e.mustFail(e.ctx(), a, errors.ErrUnsupported, core.Shared())
 		return
 	}
 	first, second := e.lock(a, core.Shared()), e.lock(b, core.Shared(), core.Wait(0))
 	e.must("Unlock", first.Unlock())
-	e.refuses(e.ctx(), a, core.ErrBusy, core.Wait(0))
+	e.mustFail(e.ctx(), a, core.ErrBusy, core.Wait(0))
 	e.must("Unlock", second.Unlock())
-	e.lock(a, core.Wait(patience))
-	e.refuses(e.ctx(), b, core.ErrBusy, core.Shared(), core.Wait(0))
+	e.lock(a, core.Wait(maxDelay))
+	e.mustFail(e.ctx(), b, core.ErrBusy, core.Shared(), core.Wait(0))
 }
 
 func lockerReadOptimistic(e *env) {
@@ -202,7 +202,7 @@ func lockerBatch(e *env) {
 		b := batch.New(l, func(_ context.Context, _ string, in []int) ([]int64, error) { return draw(len(in)), nil })
 		for caller := range callers {
 			wg.Go(func() {
-				ctx, cancel := context.WithTimeout(context.Background(), 6*patience)
+				ctx, cancel := context.WithTimeout(context.Background(), 6*maxDelay)
 				defer cancel()
 				for range each {
 					var number int64

@@ -27,12 +27,12 @@ var queueCases = []testCase{
 
 func exclusion(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
-	holder := a.writer(key).holds()
-	b.writer(key).isRefused()
-	a.writer(key).isRefused() // a key belongs to a ticket, not to its session
-	b.writer("another").holds()
+	holder := a.writer(key).mustHold()
+	b.writer(key).mustBeRefused()
+	a.writer(key).mustBeRefused() // a key belongs to a ticket, not to its session
+	b.writer("another").mustHold()
 	holder.release()
-	b.writer(key).holds()
+	b.writer(key).mustHold()
 }
 
 func exclusionInARace(e *env) {
@@ -43,7 +43,7 @@ func exclusionInARace(e *env) {
 		for i := range 2 * len(processes) {
 			t := processes[i/2].writer(strconv.Itoa(round))
 			wg.Go(func() {
-				res, err := t.acquire(e.ctx(), true)
+				res, err := t.callAcquire(e.ctx(), true)
 				if err != nil {
 					e.Errorf("Acquire: %v", err)
 				} else if res.Granted {
@@ -60,40 +60,40 @@ func exclusionInARace(e *env) {
 
 func order(e *env) {
 	processes := []*process{e.open(e.long), e.open(e.long), e.open(e.long)}
-	queue := []*ticket{processes[0].writer(key).holds()}
+	queue := []*ticket{processes[0].writer(key).mustHold()}
 	for _, i := range []int{2, 1, 0, 1, 2} {
-		queue = append(queue, processes[i].writer(key).waits())
+		queue = append(queue, processes[i].writer(key).mustWait())
 	}
 	for len(queue) > 1 {
 		queue[0].release()
-		processes[0].writer(key).isRefused()
+		processes[0].writer(key).mustBeRefused()
 		// The last asks first, so that it does not help to be quick.
 		for i := len(queue) - 1; i > 1; i-- {
-			queue[i].waits()
+			queue[i].mustWait()
 		}
-		queue[1].holds().follows(queue[0].last.Epoch)
+		queue[1].mustHold().mustFollow(queue[0].last.Epoch)
 		queue = queue[1:]
 	}
 }
 
 func withdrawal(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
-	holder := a.writer(key).holds()
-	early, late, last := b.writer(key).waits(), b.writer(key).waits(), a.writer(key).waits()
+	holder := a.writer(key).mustHold()
+	early, late, last := b.writer(key).mustWait(), b.writer(key).mustWait(), a.writer(key).mustWait()
 	late.release()
-	last.waits() // the ticket ahead has gone, but it was not the holder
+	last.mustWait() // the ticket ahead has gone, but it was not the holder
 	holder.release()
 	early.release() // granted, and never told
-	last.holds()
+	last.mustHold()
 }
 
 func tryLeavesNothing(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
-	holder := a.writer(key).holds()
-	b.writer(key).isRefused()
-	b.writer(key).waits().isRefused()
+	holder := a.writer(key).mustHold()
+	b.writer(key).mustBeRefused()
+	b.writer(key).mustWait().mustBeRefused()
 	holder.release()
-	if !a.writer(key).try() {
+	if !a.writer(key).tryAcquire() {
 		e.Fatal("a ticket that would not wait was left in the queue")
 	}
 }
@@ -102,7 +102,7 @@ func epochs(e *env) {
 	processes := []*process{e.open(e.long), e.open(e.long)}
 	var epoch int64
 	for i := range 20 {
-		t := processes[i/2%2].writer(key).holds().follows(epoch)
+		t := processes[i/2%2].writer(key).mustHold().mustFollow(epoch)
 		epoch = t.last.Epoch
 		t.release()
 	}
@@ -110,41 +110,41 @@ func epochs(e *env) {
 
 func repeatedCalls(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
-	holder := a.writer(key).holds()
+	holder := a.writer(key).mustHold()
 	epoch := holder.last.Epoch
-	first, second := b.writer(key).waits(), a.writer(key).waits()
-	first.waits()
-	for _, repeat := range []func() bool{holder.ask, holder.try, holder.renew, holder.renew} {
+	first, second := b.writer(key).mustWait(), a.writer(key).mustWait()
+	first.mustWait()
+	for _, repeat := range []func() bool{holder.acquire, holder.tryAcquire, holder.renew, holder.renew} {
 		if !repeat() || holder.last.Epoch != epoch {
 			e.Fatalf("a repeated call changed the grant of epoch %d to %+v", epoch, holder.last)
 		}
 	}
 	holder.release()
-	holder.discard()
-	second.waits()
-	first.holds()
-	holder.discard()
-	b.writer(key).discard() // never acquired
-	second.waits()
+	holder.releaseIfPresent()
+	second.mustWait()
+	first.mustHold()
+	holder.releaseIfPresent()
+	b.writer(key).releaseIfPresent() // never acquired
+	second.mustWait()
 	first.release()
-	second.holds() // first was queued once, however often it asked
+	second.mustHold() // first was queued once, however often it asked
 }
 
 // notices waits as a Locker would if it never polled.
 func notices(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
-	holder, quitter := a.writer(key).holds(), a.writer(key).waits()
-	waiter := b.writer(key).waits()
+	holder, quitter := a.writer(key).mustHold(), a.writer(key).mustWait()
+	waiter := b.writer(key).mustWait()
 	if !waiter.last.Notifies {
 		e.Skip("the session does not promise notices")
 	}
 	quitter.release()
-	b.writer("another").holds().release() // gives a wrong notice time to arrive
+	b.writer("another").mustHold().release() // gives a wrong notice time to arrive
 	for _, n := range b.takeNotices() {
 		if n.Epoch != 0 {
 			e.Fatalf("notice %+v grants a key that is held", n)
 		}
-		waiter.waits()
+		waiter.mustWait()
 	}
 	before := waiter.last.Epoch
 	holder.release()
@@ -153,7 +153,7 @@ func notices(e *env) {
 			if n.Ticket != waiter.id && n.Ticket != (core.Ticket{}) {
 				e.Fatalf("notice %+v names a ticket that the session never had", n)
 			}
-			if waiter.ask(); n.Epoch != 0 && (n.Epoch != waiter.last.Epoch || n.Epoch <= before) {
+			if waiter.acquire(); n.Epoch != 0 && (n.Epoch != waiter.last.Epoch || n.Epoch <= before) {
 				e.Fatalf("a notice has epoch %d; Acquire gave %d before it and %d after", n.Epoch, before, waiter.last.Epoch)
 			}
 		}
@@ -171,12 +171,12 @@ func renewBatch(e *env) {
 		outcome := core.ErrLost
 		switch i % 70 {
 		case 0, 1:
-			t.holds()
+			t.mustHold()
 			outcome = nil
 		case 2:
-			t.holds().release()
+			t.mustHold().release()
 		case 3:
-			t.holds().last.Epoch++
+			t.mustHold().last.Epoch++
 		}
 		reqs, want = append(reqs, t.renewal()), append(want, outcome)
 	}
@@ -186,9 +186,9 @@ func renewBatch(e *env) {
 		}
 	}
 	rival := e.open(e.long)
-	rival.writer("1").isRefused()
-	rival.writer("2").holds() // Renew brought no released ticket back
-	rival.writer("4").holds() // and made none up
+	rival.writer("1").mustBeRefused()
+	rival.writer("2").mustHold() // Renew brought no released ticket back
+	rival.writer("4").mustHold() // and made none up
 }
 
 func closeSparesOthers(e *env) {
@@ -196,39 +196,39 @@ func closeSparesOthers(e *env) {
 	one := *e
 	one.backend = func(time.Duration) core.Backend { return backend }
 	a, b := one.open(e.long), one.open(e.long)
-	a.writer("a").holds()
-	holder := b.writer("b").holds()
-	a.writer("b").waits()
+	a.writer("a").mustHold()
+	holder := b.writer("b").mustHold()
+	a.writer("b").mustWait()
 	e.must("Close", a.close())
 	if !holder.renew() {
 		e.Fatal("closing one session ended a ticket of another")
 	}
-	b.writer("a").isRefused()
-	one.open(e.long).writer("c").holds()
+	b.writer("a").mustBeRefused()
+	one.open(e.long).writer("c").mustHold()
 }
 
 func keysAreBytes(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
 	var held []*ticket
 	for _, k := range oddKeys() {
-		held = append(held, a.writer(k).holds())
+		held = append(held, a.writer(k).mustHold())
 	}
 	for _, t := range held {
-		rival := b.writer(t.id.Key).waits()
+		rival := b.writer(t.id.Key).mustWait()
 		if !t.renew() {
 			e.Fatalf("the ticket for %.40q is lost", t.id.Key)
 		}
 		t.release()
-		rival.holds()
+		rival.mustHold()
 	}
 }
 
 func namespaces(e *env) {
-	places := e.oddPlaces()
-	for _, at := range places {
-		e.within(at.namespace).open(e.long).writer(at.key).holds()
+	keys := e.oddScopedKeys()
+	for _, at := range keys {
+		e.withNamespace(at.namespace).open(e.long).writer(at.key).mustHold()
 	}
-	for _, at := range places {
-		e.within(at.namespace).open(e.long).writer(at.key).isRefused()
+	for _, at := range keys {
+		e.withNamespace(at.namespace).open(e.long).writer(at.key).mustBeRefused()
 	}
 }

@@ -16,8 +16,8 @@ var recordCases = []testCase{
 	{name: "RecordBatch", run: recordBatch},
 	{name: "RecordKeys", run: recordKeys},
 	{name: "RecordData", run: recordData},
-	{name: "RecordLiveness", run: recordLiveness, waits: true},
-	{name: "RecordRetention", run: recordRetention, waits: true},
+	{name: "RecordLiveness", run: recordLiveness, awaitsExpiry: true},
+	{name: "RecordRetention", run: recordRetention, awaitsExpiry: true},
 }
 
 // retention outlasts any case, and leaves nothing in the store for long.
@@ -45,7 +45,7 @@ func (p *process) swapAll(reqs ...core.SwapRequest) []core.SwapResult {
 	return results
 }
 
-func (p *process) swaps(req core.SwapRequest) {
+func (p *process) mustSwap(req core.SwapRequest) {
 	p.Helper()
 	if res := p.swapAll(req)[0]; !res.Swapped {
 		p.Fatalf("record %.40q: %.40q stood in the way of a swap from %q", req.Key, res.Data, req.Old)
@@ -59,7 +59,7 @@ func (p *process) peek(key string) core.SwapResult {
 	return p.swapAll(write(key, "", "peek"))[0]
 }
 
-func (p *process) finds(key, data string, live bool) {
+func (p *process) mustFind(key, data string, live bool) {
 	p.Helper()
 	res := p.peek(key)
 	if res.Swapped || string(res.Data) != data || res.Live != live {
@@ -74,8 +74,8 @@ func (p *process) finds(key, data string, live bool) {
 func records(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
 	for range 2 {
-		a.swaps(claim(key, "claim"))
-		b.finds(key, "claim", true)
+		a.mustSwap(claim(key, "claim"))
+		b.mustFind(key, "claim", true)
 	}
 	for _, old := range []string{"clai", "claim ", "claim\x00", "CLAIM"} {
 		if b.swapAll(write(key, old, "theft"))[0].Swapped {
@@ -83,20 +83,20 @@ func records(e *env) {
 		}
 	}
 	for range 2 {
-		a.swaps(write(key, "claim", "result"))
-		b.finds(key, "result", false)
+		a.mustSwap(write(key, "claim", "result"))
+		b.mustFind(key, "result", false)
 	}
 	if a.swapAll(claim(key, "claim"))[0].Swapped {
 		e.Fatal("a late renewal of a claim replaced the result")
 	}
-	b.finds(key, "result", false)
-	b.swaps(write("absent", "claim", "result"))
+	b.mustFind(key, "result", false)
+	b.mustSwap(write("absent", "claim", "result"))
 
 	// Locks and records are apart.
-	a.writer(key).holds().release()
-	b.finds(key, "result", false)
-	a.writer("locked").holds()
-	b.swaps(claim("locked", "claim"))
+	a.writer(key).mustHold().release()
+	b.mustFind(key, "result", false)
+	a.writer("locked").mustHold()
+	b.mustSwap(claim("locked", "claim"))
 }
 
 func recordsInARace(e *env) {
@@ -106,7 +106,7 @@ func recordsInARace(e *env) {
 		key, old := strconv.Itoa(round), ""
 		if round%2 == 1 {
 			old = "old"
-			a.swaps(write(key, "", old))
+			a.mustSwap(write(key, "", old))
 		}
 		var wg sync.WaitGroup
 		var winners atomic.Int32
@@ -149,13 +149,13 @@ func recordBatch(e *env) {
 func recordKeys(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
 	for i, k := range oddKeys() {
-		a.swaps(write(k, "", strconv.Itoa(i)))
+		a.mustSwap(write(k, "", strconv.Itoa(i)))
 	}
 	for i, k := range oddKeys() {
-		b.finds(k, strconv.Itoa(i), false)
+		b.mustFind(k, strconv.Itoa(i), false)
 	}
-	for i, at := range e.within(e.namespace + "-n").oddPlaces() {
-		e.within(at.namespace).open(e.long).swaps(write(at.key, "", strconv.Itoa(i)))
+	for i, at := range e.withNamespace(e.namespace + "-n").oddScopedKeys() {
+		e.withNamespace(at.namespace).open(e.long).mustSwap(write(at.key, "", strconv.Itoa(i)))
 	}
 }
 
@@ -165,22 +165,22 @@ func recordData(e *env) {
 	rand.Read(large)
 	for i, data := range []string{"\x00", "\xff\xfe", " ", "0", string(large)} {
 		req := write(strconv.Itoa(i), "", data)
-		a.swaps(req)
-		b.finds(req.Key, data, false)
+		a.mustSwap(req)
+		b.mustFind(req.Key, data, false)
 	}
 }
 
 func recordLiveness(e *env) {
 	a, b := e.open(e.short), e.open(e.long)
-	k := e.keep(func() { a.swaps(claim(key, "claim")) })
-	k.outlast(func() bool {
+	k := e.startLease(func() { a.mustSwap(claim(key, "claim")) })
+	k.renewPastLease(func() bool {
 		live := b.peek(key).Live
-		a.swaps(claim(key, "claim"))
+		a.mustSwap(claim(key, "claim"))
 		return live
 	}, "a record stopped being live although it was renewed in time")
 	e.eventually("a record to stop being live", func() bool { return !b.peek(key).Live })
-	e.lasted("a record's liveness", k.last)
-	b.finds(key, "claim", false)
+	e.mustHaveLasted("a record's liveness", k.last)
+	b.mustFind(key, "claim", false)
 }
 
 func recordRetention(e *env) {
@@ -189,12 +189,12 @@ func recordRetention(e *env) {
 		req.Keep = e.short
 		return req
 	}
-	p.swaps(brief(write("prolonged", "", "result")))
-	p.swaps(write("prolonged", "", "result"))
-	p.swaps(claim(key, "claim"))
+	p.mustSwap(brief(write("prolonged", "", "result")))
+	p.mustSwap(write("prolonged", "", "result"))
+	p.mustSwap(claim(key, "claim"))
 	start := time.Now()
-	p.swaps(brief(write(key, "claim", "result")))
+	p.mustSwap(brief(write(key, "claim", "result")))
 	e.eventually("a record to expire", func() bool { return p.peek(key).Swapped })
-	e.lasted("a record", start)
-	p.finds("prolonged", "result", false)
+	e.mustHaveLasted("a record", start)
+	p.mustFind("prolonged", "result", false)
 }

@@ -33,15 +33,15 @@ func (t *ticket) request(queue bool) core.AcquireRequest {
 	return core.AcquireRequest{Ticket: t.id, Queue: queue, Trace: "0af7651916cd43dd8448eb211c80319cb7ad6b7169203331"}
 }
 
-func (t *ticket) acquire(ctx context.Context, queue bool) (core.AcquireResult, error) {
+func (t *ticket) callAcquire(ctx context.Context, queue bool) (core.AcquireResult, error) {
 	if t.shared {
 		return t.session.(core.SharedSession).AcquireShared(ctx, t.request(queue))
 	}
 	return t.session.Acquire(ctx, t.request(queue))
 }
 
-// note keeps the result of a call, and reports whether it is a grant.
-func (t *ticket) note(res core.AcquireResult, err error) bool {
+// saveResult keeps the result of a call, and reports whether it is a grant.
+func (t *ticket) saveResult(res core.AcquireResult, err error) bool {
 	t.Helper()
 	t.must("Acquire", err)
 	if res.Granted && (res.Epoch <= 0 || res.Epoch >= 1<<53) {
@@ -51,43 +51,43 @@ func (t *ticket) note(res core.AcquireResult, err error) bool {
 	return res.Granted
 }
 
-// ask queues the ticket, or asks again, and reports whether it is granted.
-func (t *ticket) ask() bool {
+// acquire queues the ticket unless it is queued, and reports whether it is granted.
+func (t *ticket) acquire() bool {
 	t.Helper()
-	return t.note(t.acquire(t.ctx(), true))
+	return t.saveResult(t.callAcquire(t.ctx(), true))
 }
 
-// try is ask for a ticket that will not wait.
-func (t *ticket) try() bool {
+// tryAcquire is acquire for a ticket that will not wait.
+func (t *ticket) tryAcquire() bool {
 	t.Helper()
-	return t.note(t.acquire(t.ctx(), false))
+	return t.saveResult(t.callAcquire(t.ctx(), false))
 }
 
-func (t *ticket) holds() *ticket {
+func (t *ticket) mustHold() *ticket {
 	t.Helper()
-	if !t.ask() {
+	if !t.acquire() {
 		t.Fatalf("a ticket for %.40q must wait, though nothing should be in its way", t.id.Key)
 	}
 	return t
 }
 
-func (t *ticket) waits() *ticket {
+func (t *ticket) mustWait() *ticket {
 	t.Helper()
-	if t.ask() {
+	if t.acquire() {
 		t.Fatalf("a ticket for %.40q is granted out of turn", t.id.Key)
 	}
 	return t
 }
 
-func (t *ticket) isRefused() {
+func (t *ticket) mustBeRefused() {
 	t.Helper()
-	if t.try() {
+	if t.tryAcquire() {
 		t.Fatalf("a ticket for %.40q that would not wait is granted out of turn", t.id.Key)
 	}
 }
 
-// follows checks that t's grant is numbered after an earlier one.
-func (t *ticket) follows(epoch int64) *ticket {
+// mustFollow checks that t's grant is numbered after an earlier one.
+func (t *ticket) mustFollow(epoch int64) *ticket {
 	t.Helper()
 	if t.last.Epoch <= epoch {
 		t.Fatalf("epoch %d came after %d", t.last.Epoch, epoch)
@@ -123,30 +123,31 @@ func (t *ticket) release() {
 	t.must("Release", t.session.Release(t.ctx(), core.ReleaseRequest{Ticket: t.id}))
 }
 
-// discard releases a ticket that may be gone.
-func (t *ticket) discard() {
+// releaseIfPresent releases a ticket that may be gone.
+func (t *ticket) releaseIfPresent() {
 	t.Helper()
 	if err := t.session.Release(t.ctx(), core.ReleaseRequest{Ticket: t.id}); !errors.Is(err, core.ErrLost) {
 		t.must("Release", err)
 	}
 }
 
-// A keeper prolongs something that has a short lease, and knows whether it
+// A renewer prolongs something that has a short lease, and knows whether it
 // has always been in time.
-type keeper struct {
+type renewer struct {
 	*env
 	last time.Time // the start of the latest call that prolonged it
 }
 
-// keep makes the call that starts a short lease.
-func (e *env) keep(first func()) *keeper {
-	k := &keeper{env: e, last: time.Now()}
+// startLease makes the call that starts a short lease.
+func (e *env) startLease(first func()) *renewer {
+	k := &renewer{env: e, last: time.Now()}
 	first()
 	return k
 }
 
-// expect checks something that holds for as long as the lease does.
-func (k *keeper) expect(ok bool, failure string) {
+// expect checks something that is true while the lease lasts. It skips the case
+// if a stall may have let the lease run out.
+func (k *renewer) expect(ok bool, failure string) {
 	k.Helper()
 	if age := time.Since(k.last); age > k.short*9/10 {
 		k.Skipf("held up for %v of a lease of %v", age, k.short)
@@ -156,9 +157,9 @@ func (k *keeper) expect(ok bool, failure string) {
 	}
 }
 
-// outlast calls prolong again and again, for longer than any store should
+// renewPastLease calls prolong again and again, for longer than any store should
 // let a single lease run.
-func (k *keeper) outlast(prolong func() bool, failure string) {
+func (k *renewer) renewPastLease(prolong func() bool, failure string) {
 	k.Helper()
 	for end := time.Now().Add(k.short * 5 / 2); time.Now().Before(end); {
 		time.Sleep(k.short / 5)

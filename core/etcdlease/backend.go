@@ -62,9 +62,9 @@ func (b *Backend) Open(settings core.Settings) (core.Session, error) {
 		return nil, fmt.Errorf("etcdlease: cannot time a lease of %v: it must be between %v and a year", settings.Lease, minLease)
 	}
 	return &session{
-		kv:     b.client,
-		names:  newNames(b.prefix, settings),
-		leases: newLeases(b.client, settings),
-		waits:  newWaits(b.client, settings),
+		kv:       b.client,
+		names:    newNames(b.prefix, settings),
+		leases:   newLeasePool(b.client, settings),
+		notifier: newNotifier(b.client, settings),
 	}, nil
 }

@@ -38,8 +38,8 @@ func (n names) queue(key string) string {
 	return n.root + "/lock/" + url.PathEscape(key) + "/"
 }
 
-// rivals is the prefix of the tickets that one of mode m has to wait for.
-func (n names) rivals(key string, m mode) string {
+// conflicting is the prefix of the tickets that one of mode m has to wait for.
+func (n names) conflicting(key string, m mode) string {
 	if m == shared {
 		return n.queue(key) + string(exclusive)
 	}
@@ -84,28 +84,28 @@ func splitEpoch(epoch int64) (createRevision int64, m mode) {
 	return epoch >> 1, exclusive
 }
 
-// A standing is a ticket's place in its queue at one revision.
-type standing struct {
+// A position is a ticket's place in its queue at one revision.
+type position struct {
 	revision int64
 	ticket   *mvccpb.KeyValue // nil if it is not in the queue
-	blocker  *mvccpb.KeyValue // the nearest rival ahead of it, if any
+	blocker  *mvccpb.KeyValue // the nearest conflicting ticket ahead of it, if any
 	trace    string           // that of the head of the queue
 }
 
 // locate finds the ticket called name in a queue.
-func locate(queue []*mvccpb.KeyValue, revision int64, name, rivals string) standing {
-	st := standing{revision: revision}
+func locate(queue []*mvccpb.KeyValue, revision int64, name, conflicting string) position {
+	pos := position{revision: revision}
 	if len(queue) > 0 {
-		st.trace = traceOf(queue[0])
+		pos.trace = traceOf(queue[0])
 	}
 	for _, kv := range queue {
 		if string(kv.Key) == name {
-			st.ticket = kv
+			pos.ticket = kv
 			break
 		}
-		if strings.HasPrefix(string(kv.Key), rivals) {
-			st.blocker = kv
+		if strings.HasPrefix(string(kv.Key), conflicting) {
+			pos.blocker = kv
 		}
 	}
-	return st
+	return pos
 }

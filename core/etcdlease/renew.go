@@ -36,13 +36,13 @@ func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
 // renew moves the tickets of one batch to the current lease, and fills in errs.
 func (s *session) renew(ctx context.Context, reqs []core.RenewRequest, errs []error) {
 	var resp *clientv3.TxnResponse
-	err := s.leases.use(ctx, func(l *lease) (err error) {
+	err := s.leases.use(ctx, func(l *etcdLease) (err error) {
 		ops := make([]clientv3.Op, len(reqs))
 		for i, req := range reqs {
 			revision, m := splitEpoch(req.Epoch)
 			name := s.names.ticket(req.Ticket, m)
 			// Revision 0 would match a ticket that is gone. No ticket has 1.
-			ops[i] = when(created(name, max(revision, 1)), l.adopt(name, req.Trace))
+			ops[i] = when(createdAt(name, max(revision, 1)), l.moveTicket(name, req.Trace))
 		}
 		resp, err = s.kv.Txn(ctx).Then(ops...).Commit()
 		return err

@@ -11,13 +11,13 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-// A session judges every ticket by a linearizable look at its queue. A watch
-// only says when to look again.
+// A session decides whether a ticket is granted only by a linearizable read of its
+// queue. A watch only says when to read again.
 type session struct {
-	kv     clientv3.KV
-	names  names
-	leases *leases
-	waits  *waits
+	kv       clientv3.KV
+	names    names
+	leases   *leasePool
+	notifier *notifier
 }
 
 var (
@@ -35,87 +35,88 @@ func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (c
 }
 
 func (s *session) acquire(ctx context.Context, req core.AcquireRequest, m mode) (core.AcquireResult, error) {
-	var st standing
-	err := s.leases.use(ctx, func(l *lease) (err error) {
-		if s.waits.has(req.Ticket) {
-			// A waiter whose lease is fresh needs only a read, which spares
-			// the change of holder a second write to disk.
-			st, err = s.look(ctx, req.Ticket, m)
-			if err != nil || st.ticket != nil && l.covers(st.ticket.Value) {
+	var pos position
+	err := s.leases.use(ctx, func(l *etcdLease) (err error) {
+		if s.notifier.isWaiting(req.Ticket) {
+			// A waiter whose lease is fresh needs only a read, so a change
+			// of holder costs one write to disk instead of two.
+			pos, err = s.readPosition(ctx, req.Ticket, m)
+			if err != nil || pos.ticket != nil && l.covers(pos.ticket.Value) {
 				return err
 			}
 		}
-		st, _, err = s.enter(ctx, l, req, m)
+		pos, _, err = s.enqueue(ctx, l, req, m)
 		return err
 	})
 	if err == nil && !req.Queue {
-		st, err = s.leaveIfBlocked(ctx, st, req.Ticket, m)
+		pos, err = s.removeIfBlocked(ctx, pos, req.Ticket, m)
 	}
 	if err != nil {
 		return core.AcquireResult{}, fmt.Errorf("etcdlease: acquire: %w", err)
 	}
-	return s.settle(req.Ticket, m, st), nil
+	return s.finishAcquire(req.Ticket, m, pos), nil
 }
 
-// look reads where a ticket stands.
-func (s *session) look(ctx context.Context, t core.Ticket, m mode) (standing, error) {
+// readPosition reads a ticket's position in its queue.
+func (s *session) readPosition(ctx context.Context, t core.Ticket, m mode) (position, error) {
 	resp, err := s.kv.Txn(ctx).Then(s.readQueue(t.Key)).Commit()
 	if err != nil {
-		return standing{}, err
+		return position{}, err
 	}
-	return s.standingIn(resp, t, m), nil
+	return s.positionIn(resp, t, m), nil
 }
 
-// enter puts a ticket in its queue or prolongs it, in one transaction that
+// enqueue puts a ticket in its queue or prolongs it, in one transaction that
 // starts with the operations in first.
-func (s *session) enter(ctx context.Context, l *lease, req core.AcquireRequest, m mode, first ...clientv3.Op) (standing, *clientv3.TxnResponse, error) {
+func (s *session) enqueue(ctx context.Context, l *etcdLease, req core.AcquireRequest, m mode, first ...clientv3.Op) (position, *clientv3.TxnResponse, error) {
 	key, name := req.Ticket.Key, s.names.ticket(req.Ticket, m)
 	create := []clientv3.Op{l.put(name, req.Trace)}
 	if m == exclusive {
 		create = append(create, clientv3.OpDelete(s.names.stamp(key)))
 	}
 	if !req.Queue {
-		create = []clientv3.Op{when(created(s.names.rivals(key, m), 0).WithPrefix(), create...)}
+		create = []clientv3.Op{when(createdAt(s.names.conflicting(key, m), 0).WithPrefix(), create...)}
 	}
-	place := clientv3.OpTxn([]clientv3.Cmp{created(name, 0)}, create, []clientv3.Op{l.adopt(name, req.Trace)})
-	resp, err := s.waits.commit(ctx, req.Ticket, append(first, place, s.readQueue(key)))
+	createOrMove := clientv3.OpTxn([]clientv3.Cmp{createdAt(name, 0)}, create, []clientv3.Op{l.moveTicket(name, req.Trace)})
+	resp, err := s.notifier.commit(ctx, req.Ticket, append(first, createOrMove, s.readQueue(key)))
 	if err != nil {
-		return standing{}, nil, err
+		return position{}, nil, err
 	}
-	return s.standingIn(resp, req.Ticket, m), resp, nil
+	return s.positionIn(resp, req.Ticket, m), resp, nil
 }
 
-// leaveIfBlocked removes a ticket that was waiting and will wait no more. The
+// removeIfBlocked removes a ticket that was waiting and will wait no more. The
 // removal depends on the blocker, so a delayed one cannot hit a later grant.
-func (s *session) leaveIfBlocked(ctx context.Context, st standing, t core.Ticket, m mode) (standing, error) {
-	for st.ticket != nil && st.blocker != nil {
+func (s *session) removeIfBlocked(ctx context.Context, pos position, t core.Ticket, m mode) (position, error) {
+	for pos.ticket != nil && pos.blocker != nil {
 		resp, err := s.kv.Txn(ctx).Then(
-			when(created(string(st.blocker.Key), st.blocker.CreateRevision), clientv3.OpDelete(string(st.ticket.Key))),
+			when(createdAt(string(pos.blocker.Key), pos.blocker.CreateRevision), clientv3.OpDelete(string(pos.ticket.Key))),
 			s.readQueue(t.Key),
 		).Commit()
 		if err != nil {
-			return standing{}, err
+			return position{}, err
 		}
-		st = s.standingIn(resp, t, m)
+		pos = s.positionIn(resp, t, m)
 	}
-	return st, nil
+	return pos, nil
 }
 
-// settle watches a ticket's blocker for as long as it has one.
-func (s *session) settle(t core.Ticket, m mode, st standing) core.AcquireResult {
-	if st.ticket != nil && st.blocker != nil {
-		s.waits.follow(t, st)
-		return core.AcquireResult{Notifies: true, Trace: st.trace}
+// finishAcquire turns a position into the result of an acquire. It watches the
+// blocker of a waiting ticket, and stops watching for any other.
+func (s *session) finishAcquire(t core.Ticket, m mode, pos position) core.AcquireResult {
+	if pos.ticket != nil && pos.blocker != nil {
+		s.notifier.watchBlocker(t, pos)
+		return core.AcquireResult{Notifies: true, Trace: pos.trace}
 	}
-	s.waits.forget(t)
-	if st.ticket == nil {
-		return core.AcquireResult{Trace: st.trace}
+	s.notifier.unwatch(t)
+	if pos.ticket == nil {
+		return core.AcquireResult{Trace: pos.trace}
 	}
-	return core.AcquireResult{Granted: true, Epoch: epochOf(st.ticket.CreateRevision, m)}
+	return core.AcquireResult{Granted: true, Epoch: epochOf(pos.ticket.CreateRevision, m)}
 }
 
 func (s *session) Release(ctx context.Context, req core.ReleaseRequest) error {
-	s.waits.forget(req.Ticket)
+	s.notifier.unwatch(req.Ticket)
 	resp, err := s.kv.Txn(ctx).Then(s.remove(req.Ticket)...).Commit()
 	if err != nil {
 		return fmt.Errorf("etcdlease: release: %w", err)
@@ -132,8 +133,8 @@ func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldR
 		m = shared
 	}
 	if !req.Acquire.Queue {
-		// etcd judges all of a transaction's conditions before it changes
-		// anything, so the old ticket would count as the new one's rival.
+		// etcd evaluates all of a transaction's conditions before it changes
+		// anything, so the old ticket would count as conflicting with the new one.
 		err := s.Release(ctx, req.Release)
 		lost := errors.Is(err, core.ErrLost)
 		if err != nil && !lost {
@@ -143,14 +144,14 @@ func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldR
 		return core.YieldResult{Lost: lost, Acquire: res}, err
 	}
 
-	s.waits.forget(req.Release.Ticket)
+	s.notifier.unwatch(req.Release.Ticket)
 	var res core.YieldResult
-	err := s.leases.use(ctx, func(l *lease) error {
-		st, resp, err := s.enter(ctx, l, req.Acquire, m, s.remove(req.Release.Ticket)...)
+	err := s.leases.use(ctx, func(l *etcdLease) error {
+		pos, resp, err := s.enqueue(ctx, l, req.Acquire, m, s.remove(req.Release.Ticket)...)
 		if err != nil {
 			return err
 		}
-		res = core.YieldResult{Lost: !removed(resp), Acquire: s.settle(req.Acquire.Ticket, m, st)}
+		res = core.YieldResult{Lost: !removed(resp), Acquire: s.finishAcquire(req.Acquire.Ticket, m, pos)}
 		return nil
 	})
 	if err != nil {
@@ -160,7 +161,7 @@ func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldR
 }
 
 func (s *session) Close() error {
-	s.waits.close()
+	s.notifier.close()
 	return nil
 }
 
@@ -180,14 +181,14 @@ func (s *session) readQueue(key string) clientv3.Op {
 		clientv3.WithSort(clientv3.SortByCreateRevision, clientv3.SortAscend))
 }
 
-// standingIn reads the answer to a transaction that ended with readQueue.
-func (s *session) standingIn(resp *clientv3.TxnResponse, t core.Ticket, m mode) standing {
+// positionIn reads the answer to a transaction that ended with readQueue.
+func (s *session) positionIn(resp *clientv3.TxnResponse, t core.Ticket, m mode) position {
 	queue := resp.Responses[len(resp.Responses)-1].GetResponseRange().GetKvs()
-	return locate(queue, resp.Header.Revision, s.names.ticket(t, m), s.names.rivals(t.Key, m))
+	return locate(queue, resp.Header.Revision, s.names.ticket(t, m), s.names.conflicting(t.Key, m))
 }
 
-// created holds if name was created at revision or, for 0, does not exist.
-func created(name string, revision int64) clientv3.Cmp {
+// createdAt is true if name was created at revision or, for 0, does not exist.
+func createdAt(name string, revision int64) clientv3.Cmp {
 	return clientv3.Compare(clientv3.CreateRevision(name), "=", revision)
 }
 

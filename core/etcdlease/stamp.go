@@ -14,10 +14,10 @@ import (
 
 func (s *session) Stamp(ctx context.Context, key string) (stamp int64, err error) {
 	marker := s.names.stamp(key)
-	err = s.leases.use(ctx, func(l *lease) error {
-		elsewhere := clientv3.Compare(clientv3.LeaseValue(marker), "!=", l.id)
-		resp, err := s.kv.Txn(ctx).If(created(s.names.rivals(key, shared), 0).WithPrefix()).Then(
-			when(elsewhere, clientv3.OpPut(marker, "", clientv3.WithLease(l.id))),
+	err = s.leases.use(ctx, func(l *etcdLease) error {
+		onOtherLease := clientv3.Compare(clientv3.LeaseValue(marker), "!=", l.id)
+		resp, err := s.kv.Txn(ctx).If(createdAt(s.names.conflicting(key, shared), 0).WithPrefix()).Then(
+			when(onOtherLease, clientv3.OpPut(marker, "", clientv3.WithLease(l.id))),
 			clientv3.OpGet(marker),
 		).Commit()
 		if err != nil || !resp.Succeeded {

@@ -104,7 +104,7 @@ func (b *Backend) CreateSchema(ctx context.Context) error {
 		_, err := b.db.ExecContext(ctx, create)
 		if classify(err) == createdMeanwhile {
 			// PostgreSQL's IF NOT EXISTS misses a table that is still being
-			// created. It reports the clash once the rival has committed.
+			// created. It reports the conflict once the other CREATE has committed.
 			_, err = b.db.ExecContext(ctx, create)
 		}
 		if err != nil {

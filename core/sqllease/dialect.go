@@ -60,7 +60,7 @@ type (
 	// A fragment is a template itself. It never holds a caller's text.
 	fragment string
 	// A blob is sent as it is. Keys and digests travel as hex instead, so that
-	// no character set can get at them on the way to a comparison.
+	// no character set conversion alters them before a comparison.
 	blob []byte
 	// A batch is a derived table: one SELECT of the fragment for each row.
 	batch struct {

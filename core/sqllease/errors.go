@@ -13,7 +13,7 @@ type failure int
 const (
 	outage           failure = iota // or anything else that may have had an effect
 	unsent                          // the connection was dead already
-	clashed                         // rolled back for another writer's sake
+	conflicted                      // rolled back because of a concurrent writer
 	createdMeanwhile                // by another CREATE TABLE
 	noTable
 	noSchema
@@ -25,8 +25,8 @@ const (
 
 // failures is keyed by PostgreSQL's SQLSTATE or MySQL's error number.
 var failures = map[string]failure{
-	"40001": clashed, "40P01": clashed, "55P03": clashed, // serialization, deadlock, lock_timeout
-	"1020": clashed, "1213": clashed, "1205": clashed, // likewise
+	"40001": conflicted, "40P01": conflicted, "55P03": conflicted, // serialization, deadlock, lock_timeout
+	"1020": conflicted, "1213": conflicted, "1205": conflicted, // likewise
 	"23505": createdMeanwhile, "42P07": createdMeanwhile, "42710": createdMeanwhile,
 	"42P01": noTable, "1146": noTable,
 	"3F000": noSchema, "1049": noSchema,

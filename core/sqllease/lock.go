@@ -12,7 +12,7 @@ import (
 // The numbers in these statements are the offsets and widths of queue.go.
 const (
 	thisRow  = `namespace = $namespace AND name = $name`
-	deadline = `LPAD(CONCAT($now + $life), 16, '0')`
+	deadline = `LPAD(CONCAT($now + $ttl), 16, '0')`
 
 	lockColumns = `format, queue, epoch, trace, moved_at, $now`
 	readLock    = `SELECT ` + lockColumns + ` FROM $locks WHERE ` + thisRow
@@ -22,46 +22,46 @@ const (
 	insertLock = `INSERT INTO $locks (namespace, name, format, queue, epoch, trace, moved_at, expires_at)
 		VALUES ($namespace, $name, ` + format + `,
 			CONCAT($ticket, $mark, LPAD(CONCAT($now), 16, '0'), ' ', ` + deadline + `, ';'),
-			$now * $exclusive, $trace, $now, $now + $life)`
+			$now * $exclusive, $trace, $now, $now + $ttl)`
 	admits = `($locks.format = ` + format + `
 		AND POSITION($ticket IN $locks.queue) = 0 AND POSITION($blocker IN $locks.queue) = 0)`
 	nextEntry = `$ticket, $mark, LPAD(CONCAT(GREATEST($locks.epoch + 1, $now)), 16, '0'), ' ', ` + deadline + `, ';'`
 	nextEpoch = `GREATEST($locks.epoch + $exclusive, $now * $exclusive)`
 
 	// Parts of releasing the ticket $old.
-	oldAt      = `POSITION($old IN queue)`
-	withoutOld = `REPLACE(queue, SUBSTRING(queue FROM ` + oldAt + ` FOR 70), '')`
-	noteMove   = `trace = CASE WHEN ` + oldAt + ` = 1 AND $oldTrace <> '' THEN $oldTrace ELSE trace END,
+	oldAt         = `POSITION($old IN queue)`
+	withoutOld    = `REPLACE(queue, SUBSTRING(queue FROM ` + oldAt + ` FOR 70), '')`
+	recordRelease = `trace = CASE WHEN ` + oldAt + ` = 1 AND $oldTrace <> '' THEN $oldTrace ELSE trace END,
 		moved_at = CASE WHEN ` + oldAt + ` = 1 THEN $now ELSE moved_at END`
 	oldIsLive = thisRow + ` AND format = ` + format + ` AND ` + oldAt + ` > 0
 		AND SUBSTRING(queue FROM ` + oldAt + ` + 53 FOR 16) > LPAD(CONCAT($now), 16, '0')`
 
-	release = `UPDATE $locks SET ` + noteMove + `, queue = ` + withoutOld + ` WHERE ` + oldIsLive
+	release = `UPDATE $locks SET ` + recordRelease + `, queue = ` + withoutOld + ` WHERE ` + oldIsLive
 
-	requeue = `UPDATE $locks SET ` + noteMove + `,
+	requeue = `UPDATE $locks SET ` + recordRelease + `,
 			queue = CONCAT(` + withoutOld + `, ` + nextEntry + `),
 			epoch = ` + nextEpoch + `,
-			expires_at = GREATEST(expires_at, $now + $life)
+			expires_at = GREATEST(expires_at, $now + $ttl)
 		WHERE ` + oldIsLive + ` AND POSITION($ticket IN queue) = 0`
 
-	evict = `UPDATE $locks SET queue = REPLACE(queue, $expired, '') WHERE ` + thisRow + ` AND format = ` + format
+	deleteEntries = `UPDATE $locks SET queue = REPLACE(queue, $expired, '') WHERE ` + thisRow + ` AND format = ` + format
 )
 
-// An ask is an AcquireRequest and its mode.
-type ask struct {
+// An acquireCall is an AcquireRequest and its mode.
+type acquireCall struct {
 	core.AcquireRequest
 	shared bool
 }
 
 func (s *session) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.acquire(ctx, ask{req, false})
+	return s.acquire(ctx, acquireCall{req, false})
 }
 
 func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.acquire(ctx, ask{req, true})
+	return s.acquire(ctx, acquireCall{req, true})
 }
 
-func (s *session) acquire(ctx context.Context, a ask) (core.AcquireResult, error) {
+func (s *session) acquire(ctx context.Context, a acquireCall) (core.AcquireResult, error) {
 	var q *queue
 	var err error
 	if _, waiting := s.waiting.LoadAndDelete(a.Ticket.ID); waiting {
@@ -72,20 +72,20 @@ func (s *session) acquire(ctx context.Context, a ask) (core.AcquireResult, error
 	if err != nil {
 		return core.AcquireResult{}, err
 	}
-	return s.settle(ctx, a, q)
+	return s.finishAcquire(ctx, a, q)
 }
 
-// settle answers an ask from q, after making any writes that the answer needs.
+// finishAcquire answers a call from q, after making any writes that the answer needs.
 // Usually there are none.
-func (s *session) settle(ctx context.Context, a ask, q *queue) (core.AcquireResult, error) {
+func (s *session) finishAcquire(ctx context.Context, a acquireCall, q *queue) (core.AcquireResult, error) {
 	for {
 		var err error
-		if q, err = s.prune(ctx, a.Ticket.Key, q); err != nil {
+		if q, err = s.removeExpired(ctx, a.Ticket.Key, q); err != nil {
 			return core.AcquireResult{}, err
 		}
 		i := q.find(s.ticket(a.Ticket))
 		if i < 0 {
-			if !a.Queue && q.turnsBefore(len(q.entries), a.shared) > 0 {
+			if !a.Queue && q.grantsAhead(len(q.entries), a.shared) > 0 {
 				return core.AcquireResult{Trace: q.trace}, nil
 			}
 			if q, err = s.enqueue(ctx, a); err != nil {
@@ -94,7 +94,7 @@ func (s *session) settle(ctx context.Context, a ask, q *queue) (core.AcquireResu
 			continue
 		}
 
-		result := q.standing(i, a.Trace)
+		result := q.acquireResult(i, a.Trace)
 		if !result.Granted && !a.Queue {
 			if err := s.Release(ctx, core.ReleaseRequest{Ticket: a.Ticket}); err != nil && !errors.Is(err, core.ErrLost) {
 				return core.AcquireResult{}, err
@@ -131,16 +131,16 @@ func (s *session) Release(ctx context.Context, req core.ReleaseRequest) error {
 }
 
 func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldResult, error) {
-	a := ask{req.Acquire, req.Shared}
+	a := acquireCall{req.Acquire, req.Shared}
 	if a.Queue {
-		st := s.joinStatement(requeue, a)
+		st := s.enqueueStatement(requeue, a)
 		s.withRelease(st.args, req.Release)
 		q, changed, err := s.change(ctx, a.Ticket.Key, st)
 		if err != nil {
 			return core.YieldResult{}, err
 		}
 		if changed {
-			result, err := s.settle(ctx, a, q)
+			result, err := s.finishAcquire(ctx, a, q)
 			return core.YieldResult{Acquire: result}, err
 		}
 	}
@@ -153,16 +153,16 @@ func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldR
 	return core.YieldResult{Lost: lost, Acquire: result}, err
 }
 
-// enqueue appends a ticket unless it is there, or would have to wait and may not.
-func (s *session) enqueue(ctx context.Context, a ask) (*queue, error) {
-	q, _, err := s.change(ctx, a.Ticket.Key, s.joinStatement(s.dialect.enqueue, a))
+// enqueue appends a ticket unless it is there, or is blocked and may not queue.
+func (s *session) enqueue(ctx context.Context, a acquireCall) (*queue, error) {
+	q, _, err := s.change(ctx, a.Ticket.Key, s.enqueueStatement(s.dialect.enqueue, a))
 	return q, err
 }
 
-// joinStatement fills in a template that adds a ticket to its queue.
-func (s *session) joinStatement(template string, a ask) statement {
+// enqueueStatement fills in a template that adds a ticket to its queue.
+func (s *session) enqueueStatement(template string, a acquireCall) statement {
 	values := s.row(a.Ticket.Key)
-	values["ticket"], values["trace"], values["life"] = s.ticket(a.Ticket), a.Trace, s.life
+	values["ticket"], values["trace"], values["ttl"] = s.ticket(a.Ticket), a.Trace, s.ttl
 	// The blocker is text that the queue must not contain.
 	values["mark"], values["exclusive"], values["blocker"] = exclusiveMark, int64(1), entryEnd
 	if a.shared {
@@ -172,8 +172,8 @@ func (s *session) joinStatement(template string, a ask) statement {
 		values["blocker"] = values["ticket"]
 	}
 	// The Locker may have released the ticket before this statement added it.
-	late := func() { s.settings.Notify(core.Notice{Ticket: a.Ticket}) }
-	return statement{template: template, args: values, late: late}
+	onLateResult := func() { s.settings.Notify(core.Notice{Ticket: a.Ticket}) }
+	return statement{template: template, args: values, onLateResult: onLateResult}
 }
 
 func (s *session) withRelease(values args, req core.ReleaseRequest) args {
@@ -181,13 +181,13 @@ func (s *session) withRelease(values args, req core.ReleaseRequest) args {
 	return values
 }
 
-// prune cuts the expired entries out of a key's row, which was last seen as q.
-func (s *session) prune(ctx context.Context, key string, q *queue) (*queue, error) {
+// removeExpired cuts the expired entries out of a key's row, which was last seen as q.
+func (s *session) removeExpired(ctx context.Context, key string, q *queue) (*queue, error) {
 	for expired := q.expired(); expired != ""; expired = q.expired() {
 		values := s.row(key)
 		values["expired"] = expired
 		var err error
-		if q, _, err = s.change(ctx, key, statement{template: evict, args: values}); err != nil {
+		if q, _, err = s.change(ctx, key, statement{template: deleteEntries, args: values}); err != nil {
 			return nil, err
 		}
 	}

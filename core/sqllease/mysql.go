@@ -44,7 +44,7 @@ var mysql = dialect{
 			trace = IF(` + admits + ` AND queue = '', $trace, trace),
 			queue = IF(` + admits + `, CONCAT(queue, ` + nextEntry + `), queue),
 			epoch = IF(` + admitted + `, ` + nextEpoch + `, epoch),
-			expires_at = IF(` + admitted + `, GREATEST(expires_at, $now + $life), expires_at)`,
+			expires_at = IF(` + admitted + `, GREATEST(expires_at, $now + $ttl), expires_at)`,
 
 	renew: `UPDATE $batch v STRAIGHT_JOIN $locks l ` + byKey + ` ON l.namespace = $namespace AND l.name = v.name
 		SET l.queue = ` + renewedQueue + `, l.expires_at = ` + renewedExpiry + ` WHERE ` + renewable,

@@ -46,7 +46,7 @@ var postgres = dialect{
 			trace = CASE WHEN $locks.queue = '' THEN $trace ELSE $locks.trace END,
 			queue = CONCAT($locks.queue, ` + nextEntry + `),
 			epoch = ` + nextEpoch + `,
-			expires_at = GREATEST($locks.expires_at, $now + $life)
+			expires_at = GREATEST($locks.expires_at, $now + $ttl)
 		WHERE ` + admits,
 
 	renew: `UPDATE $locks l SET queue = ` + renewedQueue + `, expires_at = ` + renewedExpiry + `

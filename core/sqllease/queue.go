@@ -98,9 +98,9 @@ func (q *queue) expired() string {
 	return run
 }
 
-// turnsBefore counts the grants that must end before a ticket at place i has its
-// own. Neighbouring shared tickets have one turn between them.
-func (q *queue) turnsBefore(i int, shared bool) int {
+// grantsAhead counts the grants that must end before a ticket at place i has its
+// own. Neighbouring shared tickets count as one grant.
+func (q *queue) grantsAhead(i int, shared bool) int {
 	turns := 0
 	for _, e := range slices.Backward(q.entries[:i]) {
 		if !e.shared || !shared {
@@ -111,22 +111,22 @@ func (q *queue) turnsBefore(i int, shared bool) int {
 	return turns
 }
 
-// standing describes the ticket at place i.
-func (q *queue) standing(i int, ownTrace string) core.AcquireResult {
+// acquireResult describes the ticket at place i.
+func (q *queue) acquireResult(i int, ownTrace string) core.AcquireResult {
 	var result core.AcquireResult
 	if q.trace != ownTrace {
 		result.Trace = q.trace
 	}
-	turns := q.turnsBefore(i, q.entries[i].shared)
+	turns := q.grantsAhead(i, q.entries[i].shared)
 	if turns == 0 {
 		result.Granted, result.Epoch = true, q.entries[i].epoch
 		return result
 	}
 
-	// The key stands idle from its release until the next in line asks. Asking
-	// at an eighth of the current turn's age keeps that to a small share of any
-	// turn, in a number of reads that grows with the logarithm of its length.
-	// Those further back ask less often, so a long line adds little.
+	// A released key is idle until the next waiter polls. Polling at an eighth of
+	// the current grant's age keeps the idle time a small share of any grant, and
+	// the number of reads logarithmic in its length. Waiters further back poll
+	// less often, so a long queue adds little load.
 	head := q.entries[0]
 	age := q.now - max(q.movedAt, head.epoch)
 	pause := max(micros(age/8), minPause) * time.Duration(turns)

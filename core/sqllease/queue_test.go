@@ -28,7 +28,7 @@ func TestAskWithin(t *testing.T) {
 		for _, mode := range c.modes {
 			q.entries = append(q.entries, entry{shared: mode == 's', epoch: 1, deadline: q.now + c.left.Microseconds()})
 		}
-		if got := q.standing(len(q.entries)-1, ""); got.AskWithin != c.want || got.Granted != (c.want == 0) {
+		if got := q.acquireResult(len(q.entries)-1, ""); got.AskWithin != c.want || got.Granted != (c.want == 0) {
 			t.Errorf("%s: got %+v, want to ask within %v", c.name, got, c.want)
 		}
 	}

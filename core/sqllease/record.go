@@ -58,7 +58,7 @@ func (s *session) Swap(ctx context.Context, reqs []core.SwapRequest) []core.Swap
 			for n, t := range part {
 				rows[n] = s.recordArgs(reqs[touches[t]])
 			}
-			return statement{template: s.dialect.touchRecords, args: args{"namespace": s.namespace, "batch": batch{touchColumns, rows}}, urgent: true}
+			return statement{template: s.dialect.touchRecords, args: args{"namespace": s.namespace, "batch": batch{touchColumns, rows}}, unlimited: true}
 		},
 		func(t int, err error) {
 			if results[touches[t]] = (core.SwapResult{Err: err}); err == nil {
@@ -80,7 +80,7 @@ func (s *session) Swap(ctx context.Context, reqs []core.SwapRequest) []core.Swap
 }
 
 func (s *session) swap(ctx context.Context, req core.SwapRequest) core.SwapResult {
-	limit, err := s.ready(ctx)
+	limit, err := s.checkServer(ctx)
 	if err != nil {
 		return core.SwapResult{Err: err}
 	}
@@ -98,7 +98,7 @@ func (s *session) swap(ctx context.Context, req core.SwapRequest) core.SwapResul
 		if written, err := s.exec(ctx, statement{template: write, args: values}); written > 0 || err != nil {
 			return core.SwapResult{Swapped: err == nil, Err: err}
 		}
-		asked := time.Now()
+		readAt := time.Now()
 		found, err := query(ctx, s, statement{template: readRecord, args: values}, func(rows *sql.Rows, r *record) error {
 			return rows.Scan(&r.format, &r.data, &r.digest, &r.live, &r.keep)
 		})
@@ -120,7 +120,7 @@ func (s *session) swap(ctx context.Context, req core.SwapRequest) core.SwapResul
 			write = replaceRecord
 			continue
 		}
-		return core.SwapResult{Data: r.data, Live: r.live > 0, Keep: max(micros(r.keep-1)-time.Since(asked), 0)}
+		return core.SwapResult{Data: r.data, Live: r.live > 0, Keep: max(micros(r.keep-1)-time.Since(readAt), 0)}
 	}
 }
 

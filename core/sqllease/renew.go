@@ -22,7 +22,7 @@ const (
 	renewedQueue = `REPLACE(l.queue, SUBSTRING(l.queue FROM ` + renewalAt + ` FOR 69),
 		CONCAT(SUBSTRING(l.queue FROM ` + renewalAt + ` FOR 53), GREATEST(` + oldDeadline + `, ` + deadline + `)))`
 	// MySQL counts only the rows that changed, so this always changes.
-	renewedExpiry = `GREATEST(l.expires_at + 1, $now + $life)`
+	renewedExpiry = `GREATEST(l.expires_at + 1, $now + $ttl)`
 )
 
 // batchSize is the most rows that one statement names.
@@ -38,7 +38,7 @@ func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
 				rows[n] = s.renewal(reqs[i])
 			}
 			st := s.renewStatement(rows)
-			st.urgent = true
+			st.unlimited = true
 			return st
 		},
 		func(i int, err error) {
@@ -54,7 +54,7 @@ func (s *session) renewal(req core.RenewRequest) args {
 }
 
 func (s *session) renewStatement(rows []args) statement {
-	return statement{template: s.dialect.renew, args: args{"namespace": s.namespace, "life": s.life, "batch": batch{renewalColumns, rows}}}
+	return statement{template: s.dialect.renew, args: args{"namespace": s.namespace, "ttl": s.ttl, "batch": batch{renewalColumns, rows}}}
 }
 
 // inBatches carries out requests 0 to n-1, each of which changes its key's row or
@@ -62,17 +62,17 @@ func (s *session) renewStatement(rows []args) statement {
 // with a nil error for each that changed nothing.
 //
 // MySQL tells only how many rows a statement changed, so a batch that changed
-// some but not all is run again in halves. So is one that clashed with another
+// some but not all is run again in halves. So is one that conflicted with another
 // writer, which keeps one busy row from holding up the rest.
 func (s *session) inBatches(ctx context.Context, n int, key func(int) string, build func([]int) statement, failed func(int, error)) {
 	var try func(batch []int)
 	try = func(batch []int) {
 		st := build(batch)
-		st.once = len(batch) > 1
+		st.noRetry = len(batch) > 1
 		changed, err := s.exec(ctx, st)
 		switch {
 		case err == nil && changed >= int64(len(batch)):
-		case len(batch) > 1 && (changed > 0 || classify(err) == clashed):
+		case len(batch) > 1 && (changed > 0 || classify(err) == conflicted):
 			try(batch[:len(batch)/2])
 			try(batch[len(batch)/2:])
 		default:

@@ -26,9 +26,9 @@ type session struct {
 	namespace []byte
 	opened    time.Time
 
-	// A ticket is written to last for life microseconds, a little more than
-	// lease. Until that slack is spent, asking again is only a read.
-	lease, life int64
+	// A ticket is written to last for ttl microseconds, a little more than
+	// lease. While it has more than lease left, a repeated Acquire only reads.
+	lease, ttl int64
 
 	// waiting holds the IDs of tickets that are probably in their queues, and
 	// so decides whether Acquire begins with a read or a write.
@@ -37,7 +37,7 @@ type session struct {
 	// maxStatement is in bytes, and 0 until the server's settings are checked.
 	maxStatement atomic.Int64
 
-	open    context.Context // ends at Close
+	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
 	start   sync.Once // of the sweeper
 	sweeper sync.WaitGroup
@@ -50,9 +50,9 @@ func newSession(b *Backend, settings core.Settings) *session {
 		namespace: []byte(settings.Namespace),
 		opened:    time.Now(),
 		lease:     ceilMicros(settings.Lease),
-		life:      ceilMicros(settings.Lease + min(settings.Lease/16, 250*time.Millisecond)),
+		ttl:       ceilMicros(settings.Lease + min(settings.Lease/16, 250*time.Millisecond)),
 	}
-	s.open, s.cancel = context.WithCancel(context.Background())
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
 
@@ -65,9 +65,9 @@ func (s *session) Close() error {
 	return nil
 }
 
-// ready checks the server's settings before the session's first statement, and
+// checkServer checks the server's settings before the session's first statement, and
 // starts the sweeper. It returns the most bytes that a statement may have.
-func (s *session) ready(ctx context.Context) (int64, error) {
+func (s *session) checkServer(ctx context.Context) (int64, error) {
 	if limit := s.maxStatement.Load(); limit != 0 {
 		return limit, nil
 	}
@@ -82,6 +82,6 @@ func (s *session) ready(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	s.maxStatement.Store(limit)
-	s.start.Do(func() { s.sweeper.Go(s.sweepOften) })
+	s.start.Do(func() { s.sweeper.Go(s.sweepLoop) })
 	return limit, nil
 }

@@ -11,17 +11,17 @@ import (
 
 // A statement is SQL that commits by itself, and how to run it.
 type statement struct {
-	template string
-	args     args
-	urgent   bool // it does not count against WithMaxConns
-	once     bool // a clash with another writer is returned, not retried
-	// late, if set, is called when the statement ends after its caller left.
-	late func()
+	template  string
+	args      args
+	unlimited bool // it does not count against WithMaxConns
+	noRetry   bool // a conflict with another writer is returned, not retried
+	// onLateResult, if set, is called when the statement ends after its caller left.
+	onLateResult func()
 }
 
 // exec returns the number of rows that st changed.
 func (s *session) exec(ctx context.Context, st statement) (int64, error) {
-	if _, err := s.ready(ctx); err != nil {
+	if _, err := s.checkServer(ctx); err != nil {
 		return 0, err
 	}
 	return run(ctx, s, st, func(ctx context.Context, conn *sql.Conn, text string, values []any) (int64, error) {
@@ -36,7 +36,7 @@ func (s *session) exec(ctx context.Context, st statement) (int64, error) {
 // query returns the rows of st. It reads to their end, as only then is a write
 // that returns rows known to have committed.
 func query[Row any](ctx context.Context, s *session, st statement, scan func(*sql.Rows, *Row) error) ([]Row, error) {
-	if _, err := s.ready(ctx); err != nil {
+	if _, err := s.checkServer(ctx); err != nil {
 		return nil, err
 	}
 	return run(ctx, s, st, func(ctx context.Context, conn *sql.Conn, text string, values []any) ([]Row, error) {
@@ -59,18 +59,18 @@ func query[Row any](ctx context.Context, s *session, st statement, scan func(*sq
 
 type sender[T any] func(ctx context.Context, conn *sql.Conn, text string, values []any) (T, error)
 
-// run sends st until it succeeds or may have had an effect. A clash with another
+// run sends st until it succeeds or may have had an effect. A conflict with another
 // writer has none, nor has a connection that was dead before it was used.
 func run[T any](ctx context.Context, s *session, st statement, send sender[T]) (T, error) {
 	text, values := s.bind(st.template, st.args)
 	for tries := 1; ; tries++ {
-		result, err := attempt(ctx, s, st, func(ctx context.Context, conn *sql.Conn) (T, error) {
+		result, err := sendOnce(ctx, s, st, func(ctx context.Context, conn *sql.Conn) (T, error) {
 			return send(ctx, conn, text, values)
 		})
 		switch kind := classify(err); {
 		case err == nil:
 			return result, nil
-		case kind == clashed && !st.once, kind == unsent && tries < 3:
+		case kind == conflicted && !st.noRetry, kind == unsent && tries < 3:
 			if err = sleep(ctx, rand.N(100*time.Microsecond<<min(tries, 6))); err == nil {
 				continue
 			}
@@ -80,19 +80,19 @@ func run[T any](ctx context.Context, s *session, st statement, send sender[T]) (
 	}
 }
 
-// attempt calls use with a connection, and returns when ctx ends whatever the
+// sendOnce calls use with a connection, and returns when ctx ends whatever the
 // driver does.
 //
-// Nothing is sent for a caller that has left, but what has been sent gets a
-// little longer. Drivers cancel a statement by dropping its connection, so each
-// impatient caller would cost the pool one, and nobody would learn when the
+// Nothing is sent once ctx has ended, but a statement in flight may run for up to
+// a second more. Drivers cancel a statement by dropping its connection, so each
+// cancelled call would cost the pool one, and nobody would learn when the
 // statement had run.
-func attempt[T any](ctx context.Context, s *session, st statement, use func(context.Context, *sql.Conn) (T, error)) (T, error) {
+func sendOnce[T any](ctx context.Context, s *session, st statement, use func(context.Context, *sql.Conn) (T, error)) (T, error) {
 	var none T
-	if s.open.Err() != nil {
+	if s.ctx.Err() != nil {
 		return none, core.ErrClosed
 	}
-	if !st.urgent {
+	if !st.unlimited {
 		select {
 		case s.slots <- struct{}{}:
 		case <-ctx.Done():
@@ -105,7 +105,7 @@ func attempt[T any](ctx context.Context, s *session, st statement, use func(cont
 		err   error
 	}
 	done := make(chan outcome)
-	sending, abort := context.WithCancel(s.open)
+	sending, abort := context.WithCancel(s.ctx)
 	go func() {
 		defer abort()
 		var o outcome
@@ -114,15 +114,15 @@ func attempt[T any](ctx context.Context, s *session, st statement, use func(cont
 			o.value, o.err = use(sending, conn)
 			conn.Close()
 		}
-		if !st.urgent {
+		if !st.unlimited {
 			<-s.slots
 		}
 		select {
 		case done <- o:
 		case <-ctx.Done():
-			// The caller sees the same, and cannot have received o.
-			if st.late != nil && err == nil && s.open.Err() == nil {
-				st.late()
+			// The caller returns on ctx too, and has not received o.
+			if st.onLateResult != nil && err == nil && s.ctx.Err() == nil {
+				st.onLateResult()
 			}
 		}
 	}()

@@ -9,19 +9,19 @@ import (
 	"time"
 )
 
-// linger is how long a lock's row outlasts the deadline of its last ticket.
+// rowRetention is how long a lock's row outlasts the deadline of its last ticket.
 //
 // The row remembers the key's last epoch. Once it is gone, only the clock keeps
-// epochs rising, and by then the clock is a lease and linger past that epoch.
+// epochs rising, and by then the clock is a lease and rowRetention past that epoch.
 // Deleting it at release would be unsafe: an INSERT reads the clock before it
-// takes its turn, and could follow a whole later grant with an earlier epoch.
+// gets the row lock, and could follow a whole later grant with an earlier epoch.
 //
 // Stamps count on every process that shares the table waiting this long.
-const linger = 2 * time.Second
+const rowRetention = 2 * time.Second
 
 const (
-	stale = `format = ` + format + ` AND expires_at < $now - $linger`
-	// Finding rows apart from deleting them locks no row that is in use.
+	stale = `format = ` + format + ` AND expires_at < $now - $retention`
+	// Rows are found by a separate SELECT, so that no DELETE scans and locks rows in use.
 	findStale = `SELECT namespace, name FROM $table WHERE ` + stale + ` LIMIT $limit`
 	// sweepSize is how many rows one search finds.
 	sweepSize = 16 * batchSize
@@ -29,22 +29,22 @@ const (
 	sweepTimeout = 30 * time.Second
 )
 
-// sweepOften deletes expired rows until the session closes. It takes those of
+// sweepLoop deletes expired rows until the session closes. It takes those of
 // every namespace, as some may have no process left, and begins at once, as a
 // process may not live long.
-func (s *session) sweepOften() {
+func (s *session) sweepLoop() {
 	period := min(max(s.settings.Lease, time.Second), time.Minute)
 	failing := false
 	for {
-		err := s.sweep(s.tables.locks, s.dialect.deleteLocks, linger)
+		err := s.sweep(s.tables.locks, s.dialect.deleteLocks, rowRetention)
 		if err == nil {
 			err = s.sweep(s.tables.records, s.dialect.deleteRecords, 0)
 		}
-		if err != nil && !failing && s.open.Err() == nil {
+		if err != nil && !failing && s.ctx.Err() == nil {
 			s.settings.Logger.Warn("tierlock: cannot delete expired rows; will keep trying", "error", err)
 		}
 		failing = err != nil
-		if sleep(s.open, period/2+rand.N(period/2)) != nil {
+		if sleep(s.ctx, period/2+rand.N(period/2)) != nil {
 			return
 		}
 		s.waiting.Clear()
@@ -53,8 +53,8 @@ func (s *session) sweepOften() {
 
 func (s *session) sweep(table, deleteBatch string, after time.Duration) error {
 	for {
-		deleted, err := s.sweepSome(args{"table": fragment(table), "linger": after.Microseconds(), "limit": fragment(strconv.Itoa(sweepSize))}, deleteBatch)
-		// Fewer means that none are left, or that another process is at it.
+		deleted, err := s.sweepSome(args{"table": fragment(table), "retention": after.Microseconds(), "limit": fragment(strconv.Itoa(sweepSize))}, deleteBatch)
+		// Fewer means that none are left, or that another process is deleting them.
 		if err != nil || deleted < sweepSize {
 			return err
 		}
@@ -62,7 +62,7 @@ func (s *session) sweep(table, deleteBatch string, after time.Duration) error {
 }
 
 func (s *session) sweepSome(values args, deleteBatch string) (deleted int64, err error) {
-	ctx, cancel := context.WithTimeout(s.open, sweepTimeout)
+	ctx, cancel := context.WithTimeout(s.ctx, sweepTimeout)
 	defer cancel()
 	found, err := query(ctx, s, statement{template: findStale, args: values}, func(rows *sql.Rows, key *args) error {
 		var namespace, name []byte

@@ -14,154 +14,154 @@ import (
 )
 
 const (
-	// After every server has failed, the next round starts this much later:
-	// the least if a call is waiting, and at most the most.
-	leastRedial = 50 * time.Millisecond
-	mostRedial  = time.Second
+	// After every server has failed, dialling pauses for minRedial. Unless a call
+	// is waiting, it then pauses for a random time of up to maxRedial more.
+	minRedial = 50 * time.Millisecond
+	maxRedial = time.Second
 
 	// After a reconnection the client lists its watches, and reads a field that
 	// the first reply writes, with no lock. Replies wait this long for it.
-	settleTime = 50 * time.Millisecond
+	reconnectDelay = 50 * time.Millisecond
 
 	// The client's Close queues a request, and waits a second for its answer
 	// unless that is in the queue by the time the client stops.
 	closeTime = 5 * time.Millisecond
 )
 
-// A dialer connects a link's client. It is the client's [zk.HostProvider] too,
+// A dialer connects a zkSession's client. It is the client's [zk.HostProvider] too,
 // as the usual one looks names up only once, and idles for a second before
 // going back to the same server. Only the client's main goroutine calls it,
-// hurry aside.
+// except for requestDial.
 type dialer struct {
-	link    *link
-	demand  chan struct{}
-	stopped chan struct{} // closed when there is no socket, and never will be
-	stop    func()
+	zkSession    *zkSession
+	dialRequests chan struct{}
+	stopped      chan struct{} // closed when there is no socket, and never will be
+	stop         func()
 
-	next   int
-	socket *socket
-	err    error // why the latest attempt failed
-	misses int   // attempts that failed in a row
+	next     int
+	socket   *socket
+	err      error // why the latest attempt failed
+	failures int   // attempts that failed in a row
 }
 
-func newDialer(l *link) *dialer {
+func newDialer(z *zkSession) *dialer {
 	d := &dialer{
-		link:    l,
-		demand:  make(chan struct{}, 1),
-		stopped: make(chan struct{}),
-		next:    rand.IntN(len(l.servers)),
+		zkSession:    z,
+		dialRequests: make(chan struct{}, 1),
+		stopped:      make(chan struct{}),
+		next:         rand.IntN(len(z.servers)),
 	}
 	d.stop = sync.OnceFunc(func() { close(d.stopped) })
 	return d
 }
 
 func (d *dialer) Init([]string) error { return nil }
-func (d *dialer) Len() int            { return len(d.link.servers) }
+func (d *dialer) Len() int            { return len(d.zkSession.servers) }
 
 // Connected is called after a handshake.
 func (d *dialer) Connected() {
-	d.err, d.misses = nil, 0
-	l := d.link
-	l.update(func() {
-		if l.sessionID == 0 {
-			l.sessionID = d.socket.sessionID
+	d.err, d.failures = nil, 0
+	z := d.zkSession
+	z.update(func() {
+		if z.sessionID == 0 {
+			z.sessionID = d.socket.sessionID
 		}
 		// Unlike other requests, a handshake is passed on to the leader.
-		l.connected, l.answered, l.pulse.known = true, time.Now(), d.socket.opened
+		z.connected, z.answered, z.heartbeats.known = true, time.Now(), d.socket.opened
 	})
 }
 
 // Next is called before each attempt to connect. The client looks whether it
 // has been closed only if stopping is true.
 func (d *dialer) Next() (server string, stopping bool) {
-	l := d.link
+	z := d.zkSession
 	if d.socket != nil {
 		d.socket.Close()
 		d.socket = nil
 	}
 	var silence time.Duration
-	l.update(func() {
-		l.connected, silence = false, time.Since(l.answered)
+	z.update(func() {
+		z.connected, silence = false, time.Since(z.answered)
 		if d.err != nil {
-			l.failedDial, l.dialErr = l.dials, d.err
+			z.failedDial, z.dialErr = z.dials, d.err
 		}
 	})
-	// Every lease has lapsed by now. Starting afresh also gets past servers
+	// Every lease has expired by now. Starting afresh also gets past servers
 	// that lost their data, and turn away a client that has seen more of it.
-	if silence > l.timeout {
-		l.end(errSilent)
+	if silence > z.timeout {
+		z.end(errSilent)
 	}
 	if d.err != nil {
-		if d.misses++; d.misses%len(l.servers) == 0 {
+		if d.failures++; d.failures%len(z.servers) == 0 {
 			d.pause()
 		}
 	}
-	if l.ctx.Err() != nil {
+	if z.ctx.Err() != nil {
 		d.stop()
 		time.Sleep(closeTime)
 		return "", true
 	}
-	l.update(func() { l.dials++ })
-	d.next = (d.next + 1) % len(l.servers)
-	return l.servers[d.next], false
+	z.update(func() { z.dials++ })
+	d.next = (d.next + 1) % len(z.servers)
+	return z.servers[d.next], false
 }
 
 func (d *dialer) pause() {
-	ctx := d.link.ctx
+	ctx := d.zkSession.ctx
 	select {
-	case <-time.After(leastRedial):
+	case <-time.After(minRedial):
 	case <-ctx.Done():
 	}
 	select {
-	case <-time.After(rand.N(min(mostRedial, 2*d.link.beat))):
-	case <-d.demand:
+	case <-time.After(rand.N(min(maxRedial, 2*d.zkSession.interval))):
+	case <-d.dialRequests:
 	case <-ctx.Done():
 	}
 }
 
-// hurry says that a call is waiting for a connection.
-func (d *dialer) hurry() {
+// requestDial says that a call is waiting for a connection.
+func (d *dialer) requestDial() {
 	select {
-	case d.demand <- struct{}{}:
+	case d.dialRequests <- struct{}{}:
 	default:
 	}
 }
 
 func (d *dialer) dial(network, address string, _ time.Duration) (net.Conn, error) {
-	l := d.link
-	if err := l.ctx.Err(); err != nil {
+	z := d.zkSession
+	if err := z.ctx.Err(); err != nil {
 		return nil, err
 	}
 	// A server that drops packets must leave time to reach another one.
-	ctx, cancel := context.WithTimeout(l.ctx, l.patience)
+	ctx, cancel := context.WithTimeout(z.ctx, z.silenceLimit)
 	defer cancel()
-	conn, err := l.backend.dial(ctx, network, address)
+	conn, err := z.backend.dial(ctx, network, address)
 	if err != nil {
 		d.err = err
 		return nil, err
 	}
 	d.err = fmt.Errorf("%s took no handshake", address)
 	d.socket = &socket{Conn: conn, dialer: d, address: address, opened: time.Now()}
-	d.socket.unhook = context.AfterFunc(l.ctx, func() { conn.Close() })
+	d.socket.stopCloseHook = context.AfterFunc(z.ctx, func() { conn.Close() })
 	return d.socket, nil
 }
 
-// A socket is a connection to one server. It checks the server's handshake,
-// whose time-out the client accepts whatever it is, and keeps to itself.
+// A socket is a connection to one server. It checks the session time-out in the
+// server's handshake, because the client accepts any and does not expose it.
 type socket struct {
 	net.Conn
-	dialer  *dialer
-	address string
-	opened  time.Time
-	unhook  func() bool
+	dialer        *dialer
+	address       string
+	opened        time.Time
+	stopCloseHook func() bool
 
 	sessionID uint64        // 0 before the handshake
 	handshake *bytes.Reader // what the client has yet to read of it
-	settle    bool
+	delayRead bool
 }
 
 func (s *socket) Close() error {
-	s.unhook()
+	s.stopCloseHook()
 	return s.Conn.Close()
 }
 
@@ -169,13 +169,13 @@ func (s *socket) Read(p []byte) (int, error) {
 	if s.handshake != nil && s.handshake.Len() > 0 {
 		return s.handshake.Read(p)
 	}
-	if s.settle {
-		s.settle = false
-		time.Sleep(settleTime)
+	if s.delayRead {
+		s.delayRead = false
+		time.Sleep(reconnectDelay)
 	}
 	// Heartbeats keep a healthy server talking. The client would wait for a
 	// whole lease before it tried another, and for ten during a handshake.
-	if err := s.SetReadDeadline(time.Now().Add(s.dialer.link.patience)); err != nil {
+	if err := s.SetReadDeadline(time.Now().Add(s.dialer.zkSession.silenceLimit)); err != nil {
 		return 0, err
 	}
 	if s.handshake != nil {
@@ -208,18 +208,18 @@ func (s *socket) readHandshake() error {
 	if _, err := io.ReadFull(s.Conn, message[4:]); err != nil {
 		return err
 	}
-	l := s.dialer.link
+	z := s.dialer.zkSession
 	s.sessionID = binary.BigEndian.Uint64(message[12:])
-	err := l.checkGranted(time.Duration(binary.BigEndian.Uint32(message[8:])) * time.Millisecond)
+	err := z.checkGranted(time.Duration(binary.BigEndian.Uint32(message[8:])) * time.Millisecond)
 	if s.sessionID == 0 {
 		err = errExpired
 	}
 	if err != nil {
-		l.end(fmt.Errorf("%s: %w", s.address, err))
+		z.end(fmt.Errorf("%s: %w", s.address, err))
 		return err
 	}
 	s.handshake = bytes.NewReader(message)
-	s.settle = l.sessionID != 0
+	s.delayRead = z.sessionID != 0
 	return nil
 }
 

@@ -61,29 +61,29 @@ func ticketPrefix(shared bool, sessionID, ticketID uint64) string {
 	return fmt.Sprintf("%s-%016x-%016x-", mode, sessionID, ticketID)
 }
 
-// A place is what the name of a ticket's node says.
-type place struct {
+// A queueEntry is what the name of a ticket's node says.
+type queueEntry struct {
 	name     string
 	shared   bool
 	sequence int
 }
 
-func parsePlace(name string) (place, error) {
+func parseEntry(name string) (queueEntry, error) {
 	if parts := strings.Split(name, "-"); len(parts) == 4 && (parts[0] == exclusiveMode || parts[0] == sharedMode) {
 		if sequence, err := strconv.Atoi(parts[3]); err == nil {
-			return place{name, parts[0] == sharedMode, sequence}, nil
+			return queueEntry{name, parts[0] == sharedMode, sequence}, nil
 		}
 	}
 	// It may stand for a holder, so it can't be passed over.
-	return place{}, fmt.Errorf("node %q in the key's queue is not a ticket of layout %s: %w", name, layoutVersion, errors.ErrUnsupported)
+	return queueEntry{}, fmt.Errorf("node %q in the key's queue is not a ticket of layout %s: %w", name, layoutVersion, errors.ErrUnsupported)
 }
 
 // blocker returns the name of the nearest ticket in queue that p must wait for,
-// or "" if it is p's turn.
-func (p place) blocker(queue []string) (string, error) {
-	nearest := place{sequence: -1}
+// or "" if there is none.
+func (p queueEntry) blocker(queue []string) (string, error) {
+	nearest := queueEntry{sequence: -1}
 	for _, name := range queue {
-		other, err := parsePlace(name)
+		other, err := parseEntry(name)
 		if err != nil {
 			return "", err
 		}

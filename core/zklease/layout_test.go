@@ -26,7 +26,7 @@ func TestGoldenLayout(t *testing.T) {
 		if got := ticketPrefix(shared, 0xff00000000000abc, 42) + "0000000107"; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
-		if got, err := parsePlace(want); err != nil || got != (place{want, shared, 107}) {
+		if got, err := parseEntry(want); err != nil || got != (queueEntry{want, shared, 107}) {
 			t.Errorf("parsePlace(%s) = %+v, %v", want, got, err)
 		}
 	}
@@ -46,7 +46,7 @@ func TestBlocker(t *testing.T) {
 		"s-a-2-0000000010": "x-c-2-0000000004",
 		"x-a-1-0000000012": "s-a-2-0000000010",
 	} {
-		p, err := parsePlace(name)
+		p, err := parseEntry(name)
 		must(t, err)
 		if got, err := p.blocker(queue); err != nil || got != want {
 			t.Errorf("%s waits for %q, %v; want %q", name, got, err, want)

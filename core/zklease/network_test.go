@@ -118,14 +118,14 @@ func lateCreate(t *testing.T, s *server) {
 func failedRelease(t *testing.T, s *server) {
 	const lease = 8 * time.Second
 	p, proxy := proxied(t, s, lease)
-	held, first := p.holds("k", 1), p.link
+	held, first := p.holds("k", 1), p.zkSession
 	proxy.Refuse()
 	if err := p.Release(soon(t), core.ReleaseRequest{Ticket: held.Ticket}); err == nil || errors.Is(err, core.ErrLost) {
 		t.Fatalf("got error %v, want an outage", err)
 	}
 	proxy.Heal()
 	awaitChildren(t, s.client(t), p.base+"/k", 0)
-	if p.link != first || first.ctx.Err() != nil {
+	if p.zkSession != first || first.ctx.Err() != nil {
 		t.Error("the node went only with its session")
 	}
 }
@@ -174,11 +174,11 @@ func sessionExpires(t *testing.T, s *server) {
 func leaseWaitsForAReportedHeartbeat(t *testing.T, s *server) {
 	p := open(t, at(s.addr), 2*time.Second)
 	p.holds("warm", 1)
-	l := p.link
+	l := p.zkSession
 	var start time.Time
-	l.update(func() { l.pulse, start = pulse{}, time.Now() }) // as after a long stall
+	l.update(func() { l.heartbeats, start = heartbeatLog{}, time.Now() }) // as after a long stall
 	p.holds("k", 1)
-	wantLasted(t, start, l.lag)
+	wantLasted(t, start, l.reportLag)
 }
 
 func TestOutageIsReportedAtOnce(t *testing.T) {

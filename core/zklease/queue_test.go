@@ -35,11 +35,11 @@ func goldenNodes(t *testing.T, s *server) {
 	req.Trace = "0af7"
 	res, err := p.Acquire(patient(t), req)
 	must(t, err)
-	path := fmt.Sprintf("/tierlock/v1/TestStandalone%%2FGoldenNodes/stock%%3A42/x-%016x-000000000000002a-0000000000", p.link.sessionID)
+	path := fmt.Sprintf("/tierlock/v1/TestStandalone%%2FGoldenNodes/stock%%3A42/x-%016x-000000000000002a-0000000000", p.zkSession.sessionID)
 	data, stat, err := conn.Get(path)
 	must(t, err)
-	if string(data) != "0af7" || uint64(stat.EphemeralOwner) != p.link.sessionID || stat.Czxid != res.Epoch {
-		t.Errorf("the node has %q and %+v; want the trace, session %d and Czxid %d", data, stat, p.link.sessionID, res.Epoch)
+	if string(data) != "0af7" || uint64(stat.EphemeralOwner) != p.zkSession.sessionID || stat.Czxid != res.Epoch {
+		t.Errorf("the node has %q and %+v; want the trace, session %d and Czxid %d", data, stat, p.zkSession.sessionID, res.Epoch)
 	}
 	if got := p.ask("stock:42", 43).Trace; got != "0af7" {
 		t.Errorf("a waiter got trace %q, want the holder's", got)
@@ -86,7 +86,7 @@ func watchesOnlyThePredecessor(t *testing.T, s *server) {
 	}
 	var want []string
 	for i, p := range peers[:3] {
-		want = append(want, fmt.Sprintf("%s\n\t0x%x\n", p.link.find(core.Ticket{Key: "k", ID: 1}).node.path, peers[i+1].link.sessionID))
+		want = append(want, fmt.Sprintf("%s\n\t0x%x\n", p.zkSession.find(core.Ticket{Key: "k", ID: 1}).node.path, peers[i+1].zkSession.sessionID))
 	}
 	watches, err := s.ask(t.Context(), "wchp")
 	must(t, err)
@@ -110,7 +110,7 @@ func watchesOnlyThePredecessor(t *testing.T, s *server) {
 
 func nodesDeletedByHand(t *testing.T, s *server) {
 	p, conn := open(t, at(s.addr), longLease), s.client(t)
-	remove := func(id core.Ticket) { must(t, conn.Delete(p.link.find(id).node.path, anyVersion)) }
+	remove := func(id core.Ticket) { must(t, conn.Delete(p.zkSession.find(id).node.path, anyVersion)) }
 	var held []core.RenewRequest
 	for i := range 6 {
 		held = append(held, p.holds(fmt.Sprint(i), 1))
@@ -158,10 +158,10 @@ func sequenceRunsOut(t *testing.T, s *server) {
 	for id := uint64(2); id < 12; id++ {
 		res, err := p.Yield(patient(t), core.YieldRequest{Release: core.ReleaseRequest{Ticket: core.Ticket{Key: "k", ID: id - 1}}, Acquire: request("k", id)})
 		must(t, err)
-		place, err := parsePlace(children(t, conn, p.base+"/k")[0])
+		entry, err := parseEntry(children(t, conn, p.base+"/k")[0])
 		must(t, err)
-		if res.Lost || !res.Acquire.Granted || res.Acquire.Epoch <= last || place.sequence >= b.maxSequence {
-			t.Fatalf("after epoch %d, got %+v at %s", last, res, place.name)
+		if res.Lost || !res.Acquire.Granted || res.Acquire.Epoch <= last || entry.sequence >= b.maxSequence {
+			t.Fatalf("after epoch %d, got %+v at %s", last, res, entry.name)
 		}
 		last = res.Acquire.Epoch
 	}

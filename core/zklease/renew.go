@@ -19,7 +19,7 @@ const (
 	checkSize = 17
 )
 
-// A renewal is a request for a grant that the link knows.
+// A renewal is a request for a grant that the zkSession knows.
 type renewal struct {
 	index  int // among the requests
 	ticket *ticket
@@ -28,23 +28,23 @@ type renewal struct {
 
 // renew checks that the nodes are still there, a few thousand to a transaction.
 // The same write proves that the session has a lease left.
-func (l *link) renew(ctx context.Context, reqs []core.RenewRequest) []error {
-	until := time.Now().Add(l.Lease)
+func (z *zkSession) renew(ctx context.Context, reqs []core.RenewRequest) []error {
+	until := time.Now().Add(z.Lease)
 	errs := repeat(core.ErrLost, len(reqs))
 	var todo []renewal
-	l.mu.Lock()
+	z.mu.Lock()
 	for i, req := range reqs {
-		if t := l.tickets[req.Ticket]; t != nil && !t.doomed && t.granted && t.node.epoch == req.Epoch {
+		if t := z.tickets[req.Ticket]; t != nil && !t.unwanted && t.granted && t.node.epoch == req.Epoch {
 			todo = append(todo, renewal{i, t, t.node})
 		}
 	}
-	l.mu.Unlock()
+	z.mu.Unlock()
 
 	for len(todo) > 0 {
 		batch := firstBatch(todo)
-		present, err := detach(ctx, l, func() (present int, err error) {
-			err = l.try(ctx, until, func() (err error) {
-				present, err = l.countPresent(batch)
+		present, err := runCancellable(ctx, z, func() (present int, err error) {
+			err = z.retry(ctx, until, func() (err error) {
+				present, err = z.countPresent(batch)
 				return err
 			})
 			return present, err
@@ -56,16 +56,16 @@ func (l *link) renew(ctx context.Context, reqs []core.RenewRequest) []error {
 			}
 			break
 		}
-		l.mu.Lock()
+		z.mu.Lock()
 		for _, r := range batch[:present] {
-			// The sweep dooms a ticket under mu before it deletes the node,
-			// so it either sees the new time or has been seen here.
-			if !r.ticket.doomed && r.ticket.node == r.node {
+			// The sweep marks a ticket under mu before it deletes the node. So
+			// either it sees the new expiry, or its mark is visible here.
+			if !r.ticket.unwanted && r.ticket.node == r.node {
 				r.ticket.prolongLocked(until)
 				errs[r.index] = nil
 			}
 		}
-		l.mu.Unlock()
+		z.mu.Unlock()
 		todo = todo[min(present+1, len(batch)):]
 	}
 	return errs
@@ -82,14 +82,14 @@ func firstBatch(todo []renewal) []renewal {
 }
 
 // countPresent returns how many nodes of batch come before the first that is
-// missing, where a transaction stops. Only somebody who deletes a node by hand
-// makes one miss.
-func (l *link) countPresent(batch []renewal) (int, error) {
+// missing, where a transaction stops. A node is missing only if somebody
+// deleted it by hand.
+func (z *zkSession) countPresent(batch []renewal) (int, error) {
 	checks := make([]any, len(batch)) // as Multi wants them
 	for i, r := range batch {
 		checks[i] = &zk.CheckVersionRequest{Path: r.node.path, Version: anyVersion}
 	}
-	results, err := l.conn.Multi(checks...)
+	results, err := z.conn.Multi(checks...)
 	if i := slices.IndexFunc(results, func(r zk.MultiResponse) bool { return errors.Is(r.Error, zk.ErrNoNode) }); i >= 0 {
 		return i, nil
 	}

@@ -14,7 +14,7 @@ import (
 // callers before the server is asked again.
 const refusalPause = time.Second
 
-// config is what a session and its links have in common. It never changes.
+// config is what a session and its zkSessions have in common. It never changes.
 type config struct {
 	core.Settings
 	timing
@@ -23,14 +23,14 @@ type config struct {
 	base    string // the namespace's node
 }
 
-// A session serves one Locker through a series of links, one at a time.
+// A session serves one Locker through a series of zkSessions, one at a time.
 type session struct {
 	config
-	links sync.WaitGroup
+	running sync.WaitGroup
 
-	mu     sync.Mutex
-	link   *link // the latest, or nil
-	closed bool
+	mu        sync.Mutex
+	zkSession *zkSession // the latest, or nil
+	closed    bool
 }
 
 var (
@@ -38,58 +38,58 @@ var (
 	_ core.YieldSession  = (*session)(nil)
 )
 
-// latest returns the only link that can have tickets, or nil.
-func (s *session) latest() (*link, error) {
+// latest returns the only zkSession that can have tickets, or nil.
+func (s *session) latest() (*zkSession, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, core.ErrClosed
 	}
-	return s.link, nil
+	return s.zkSession, nil
 }
 
-// live returns the latest link, or a new one if that has ended.
-func (s *session) live() (*link, error) {
+// usable returns the latest zkSession, or a new one if that has ended.
+func (s *session) usable() (*zkSession, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, core.ErrClosed
 	}
-	if s.link != nil {
-		cause := context.Cause(s.link.ctx)
+	if s.zkSession != nil {
+		cause := context.Cause(s.zkSession.ctx)
 		if cause == nil {
-			return s.link, nil
+			return s.zkSession, nil
 		}
-		if errors.Is(cause, errors.ErrUnsupported) && time.Since(s.link.born) < refusalPause {
+		if errors.Is(cause, errors.ErrUnsupported) && time.Since(s.zkSession.created) < refusalPause {
 			return nil, cause
 		}
 	}
-	l, err := newLink(&s.config)
+	z, err := newZKSession(&s.config)
 	if err != nil {
 		return nil, err
 	}
-	s.link = l
-	s.links.Go(l.run)
-	return l, nil
+	s.zkSession = z
+	s.running.Go(z.run)
+	return z, nil
 }
 
 func (s *session) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.acquire(ctx, claim{req, false, time.Now()})
+	return s.acquire(ctx, acquireCall{req, false, time.Now()})
 }
 
 func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.acquire(ctx, claim{req, true, time.Now()})
+	return s.acquire(ctx, acquireCall{req, true, time.Now()})
 }
 
-func (s *session) acquire(ctx context.Context, c claim) (core.AcquireResult, error) {
+func (s *session) acquire(ctx context.Context, c acquireCall) (core.AcquireResult, error) {
 	for ctx.Err() == nil {
-		l, err := s.live()
+		z, err := s.usable()
 		if err != nil {
 			return core.AcquireResult{}, wrap(err)
 		}
-		// A ticket that has lapsed, alone or with its link, starts again at
+		// A ticket that has expired, alone or with its zkSession, starts again at
 		// the end of the queue.
-		if res, err := l.acquire(ctx, c); !errors.Is(err, core.ErrLost) {
+		if res, err := z.acquire(ctx, c); !errors.Is(err, core.ErrLost) {
 			return res, wrap(err)
 		}
 	}
@@ -97,25 +97,25 @@ func (s *session) acquire(ctx context.Context, c claim) (core.AcquireResult, err
 }
 
 func (s *session) Release(ctx context.Context, req core.ReleaseRequest) error {
-	l, err := s.latest()
+	z, err := s.latest()
 	if err != nil {
 		return err
 	}
-	if l == nil {
+	if z == nil {
 		return core.ErrLost
 	}
-	return wrap(l.release(ctx, l.find(req.Ticket)))
+	return wrap(z.release(ctx, z.find(req.Ticket)))
 }
 
 func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldResult, error) {
-	c := claim{req.Acquire, req.Shared, time.Now()}
-	l, err := s.live()
+	c := acquireCall{req.Acquire, req.Shared, time.Now()}
+	z, err := s.usable()
 	if err != nil {
 		return core.YieldResult{}, wrap(err)
 	}
-	old := l.find(req.Release.Ticket)
-	if old == nil || !l.trade(ctx, old, c) {
-		err = l.release(ctx, old)
+	old := z.find(req.Release.Ticket)
+	if old == nil || !z.replaceTicket(ctx, old, c) {
+		err = z.release(ctx, old)
 	}
 	lost := errors.Is(err, core.ErrLost)
 	if err != nil && !lost {
@@ -126,14 +126,14 @@ func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldR
 }
 
 func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
-	l, err := s.latest()
+	z, err := s.latest()
 	switch {
 	case err != nil:
 		return repeat(err, len(reqs))
-	case l == nil:
+	case z == nil:
 		return repeat(core.ErrLost, len(reqs))
 	}
-	return l.renew(ctx, reqs)
+	return z.renew(ctx, reqs)
 }
 
 // Close drops the connection and leaves the ZooKeeper session to expire, since
@@ -141,11 +141,11 @@ func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
 func (s *session) Close() error {
 	s.mu.Lock()
 	s.closed = true
-	if s.link != nil {
-		s.link.end(core.ErrClosed)
+	if s.zkSession != nil {
+		s.zkSession.end(core.ErrClosed)
 	}
 	s.mu.Unlock()
-	s.links.Wait()
+	s.running.Wait()
 	return nil
 }
 

@@ -9,46 +9,46 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-// A claim is one call of Acquire or AcquireShared.
-type claim struct {
+// An acquireCall is one call of Acquire or AcquireShared.
+type acquireCall struct {
 	core.AcquireRequest
 	shared bool
 	start  time.Time
 }
 
-// A ticket is a link's record of a node that exists or may come to. It stays
-// until the node is surely gone, since the servers would keep that for as long
-// as the session lives.
+// A ticket is a zkSession's record of a node that exists or is being created.
+// It stays until the node is known to be deleted, since the servers would
+// otherwise keep the node for as long as the session lives.
 type ticket struct {
 	id     core.Ticket
 	shared bool
 	queue  string // the path of the key's node
 
-	// turn is held while talking to the servers about the ticket, also by a
+	// ioLock is held while talking to the servers about the ticket, also by a
 	// call that has been given up on, so that no delete overtakes a create.
-	turn     chan struct{}
-	creating bool      // a create was sent, and its outcome is not known
-	deleting bool      // likewise a delete
-	alone    bool      // the queue had no other ticket when last seen
-	proven   time.Time // the start of the latest call that made its write
-	trace    string    // of the ticket that this one last waited for
-	gone     bool      // removed from the link
-	missing  bool      // its node was gone before it was deleted
+	ioLock    chan struct{}
+	creating  bool      // a create was sent, and its outcome is not known
+	deleting  bool      // likewise a delete
+	alone     bool      // the queue had no other ticket when last seen
+	confirmed time.Time // the start of the latest call whose write succeeded
+	trace     string    // of the ticket that this one last waited for
+	gone      bool      // removed from the zkSession
+	missing   bool      // its node was gone before it was deleted
 
-	// Written under turn and link.mu, so read under either.
+	// Written under ioLock and zkSession.mu, so read under either.
 	node    node
 	granted bool
 
-	// Guarded by link.mu.
-	expires time.Time
-	doomed  bool // released or lapsed: it can only be removed
-	lapsed  bool
-	watch   *watch
+	// Guarded by zkSession.mu.
+	expires  time.Time
+	unwanted bool // released or expired: it can only be removed
+	expired  bool
+	watch    *watch
 }
 
 // A node is a ticket's place in ZooKeeper. The zero node is none.
 type node struct {
-	place
+	queueEntry
 	path string
 	// epoch is the transaction that created it. Unlike the sequence number,
 	// that still rises after the key's node has been removed.
@@ -56,23 +56,24 @@ type node struct {
 }
 
 // find returns a ticket, or nil.
-func (l *link) find(id core.Ticket) *ticket {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.tickets[id]
+func (z *zkSession) find(id core.Ticket) *ticket {
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	return z.tickets[id]
 }
 
-// enter finds or adds a claim's ticket and, unless it is doomed, prolongs it.
-func (l *link) enter(c claim) (t *ticket, doomed bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t = l.tickets[c.Ticket]
+// register finds or adds a call's ticket, and prolongs it. It reports whether the
+// ticket is unwanted, in which case the call cannot use it.
+func (z *zkSession) register(c acquireCall) (t *ticket, unwanted bool) {
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	t = z.tickets[c.Ticket]
 	if t == nil {
-		t = &ticket{id: c.Ticket, shared: c.shared, queue: queuePath(l.base, c.Ticket.Key), turn: make(chan struct{}, 1)}
-		l.tickets[c.Ticket] = t
+		t = &ticket{id: c.Ticket, shared: c.shared, queue: queuePath(z.base, c.Ticket.Key), ioLock: make(chan struct{}, 1)}
+		z.tickets[c.Ticket] = t
 	}
-	t.prolongLocked(c.start.Add(l.Lease))
-	return t, t.doomed
+	t.prolongLocked(c.start.Add(z.Lease))
+	return t, t.unwanted
 }
 
 func (t *ticket) prolongLocked(until time.Time) {
@@ -81,138 +82,139 @@ func (t *ticket) prolongLocked(until time.Time) {
 	}
 }
 
-func (l *link) setNode(t *ticket, n node, granted bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (z *zkSession) setNode(t *ticket, n node, granted bool) {
+	z.mu.Lock()
+	defer z.mu.Unlock()
 	t.node, t.granted = n, granted
 }
 
-// doom leaves t to the sweep, should the caller fail to remove it.
-func (l *link) doom(t *ticket) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t.doomed = true
+// markForRemoval makes the sweep remove t if the caller fails to.
+func (z *zkSession) markForRemoval(t *ticket) {
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	t.unwanted = true
 }
 
 // forget drops a ticket that has no node.
-func (l *link) forget(t *ticket) {
+func (z *zkSession) forget(t *ticket) {
 	t.gone = true
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t.doomed = true
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	t.unwanted = true
 	t.unwatchLocked()
-	delete(l.tickets, t.id)
+	delete(z.tickets, t.id)
 }
 
-// inTurn runs op by way of try, with a slot and t's turn.
-func (l *link) inTurn(ctx context.Context, t *ticket, until time.Time, op func() error) error {
-	if err := l.take(ctx, l.slots); err != nil {
+// withIOLock runs op through retry, holding a slot and t's ioLock.
+func (z *zkSession) withIOLock(ctx context.Context, t *ticket, until time.Time, op func() error) error {
+	if err := z.acquireSemaphore(ctx, z.slots); err != nil {
 		return err
 	}
-	defer func() { <-l.slots }()
-	if err := l.take(ctx, t.turn); err != nil {
+	defer func() { <-z.slots }()
+	if err := z.acquireSemaphore(ctx, t.ioLock); err != nil {
 		return err
 	}
-	defer func() { <-t.turn }()
-	return l.try(ctx, until, op)
+	defer func() { <-t.ioLock }()
+	return z.retry(ctx, until, op)
 }
 
-// acquire returns [core.ErrLost] if the ticket or the link is gone, and the
-// claim should be made again.
-func (l *link) acquire(ctx context.Context, c claim) (core.AcquireResult, error) {
-	t, doomed := l.enter(c)
-	if doomed {
-		if err := l.release(ctx, t); err != nil {
+// acquire returns [core.ErrLost] if the ticket or the zkSession is gone, and the
+// call should be made again.
+func (z *zkSession) acquire(ctx context.Context, c acquireCall) (core.AcquireResult, error) {
+	t, unwanted := z.register(c)
+	if unwanted {
+		if err := z.release(ctx, t); err != nil {
 			return core.AcquireResult{}, err
 		}
 		return core.AcquireResult{}, core.ErrLost
 	}
-	return detach(ctx, l, func() (res core.AcquireResult, err error) {
-		err = l.inTurn(ctx, t, c.start.Add(l.Lease), func() (err error) {
-			res, err = l.stand(ctx, t, c)
+	return runCancellable(ctx, z, func() (res core.AcquireResult, err error) {
+		err = z.withIOLock(ctx, t, c.start.Add(z.Lease), func() (err error) {
+			res, err = z.acquireNode(ctx, t, c)
 			return err
 		})
 		return res, err
-	}, func() { l.remind(t) })
+	}, func() { z.notifyLateCreate(t) })
 }
 
-// remind tells the Locker of a ticket that it may think never came to be.
-func (l *link) remind(t *ticket) {
-	l.mu.Lock()
-	wanted := !t.doomed && t.node.path != ""
-	l.mu.Unlock()
+// notifyLateCreate reports a node that was created after its Acquire had
+// returned, so that the Locker can release it.
+func (z *zkSession) notifyLateCreate(t *ticket) {
+	z.mu.Lock()
+	wanted := !t.unwanted && t.node.path != ""
+	z.mu.Unlock()
 	if wanted {
-		l.Notify(core.Notice{Ticket: t.id})
+		z.Notify(core.Notice{Ticket: t.id})
 	}
 }
 
 // release removes t, which may be nil.
-func (l *link) release(ctx context.Context, t *ticket) error {
+func (z *zkSession) release(ctx context.Context, t *ticket) error {
 	if t == nil {
 		return core.ErrLost
 	}
-	l.mu.Lock()
-	t.doomed = true
-	lapsed := t.lapsed
-	l.mu.Unlock()
-	missing, err := detach(ctx, l, func() (missing bool, err error) {
-		err = l.inTurn(ctx, t, time.Time{}, func() error {
-			err := l.remove(t)
+	z.mu.Lock()
+	t.unwanted = true
+	expired := t.expired
+	z.mu.Unlock()
+	missing, err := runCancellable(ctx, z, func() (missing bool, err error) {
+		err = z.withIOLock(ctx, t, time.Time{}, func() error {
+			err := z.remove(t)
 			missing = t.missing
 			return err
 		})
 		return missing, err
 	}, nil)
-	if err == nil && (lapsed || missing) {
+	if err == nil && (expired || missing) {
 		return core.ErrLost
 	}
 	return err
 }
 
-// trade tries to replace old by the claim's ticket in one write. Whatever comes
-// of that, release and acquire can carry on from it.
-func (l *link) trade(ctx context.Context, old *ticket, c claim) bool {
-	t, doomed := l.enter(c)
-	if doomed || t == old {
+// replaceTicket tries to replace old by the call's ticket in one write. If that fails
+// at any point, release and acquire finish the job.
+func (z *zkSession) replaceTicket(ctx context.Context, old *ticket, c acquireCall) bool {
+	t, unwanted := z.register(c)
+	if unwanted || t == old {
 		return false
 	}
-	traded, _ := detach(ctx, l, func() (traded bool, err error) {
-		err = l.inTurn(ctx, t, c.start.Add(l.Lease), func() error {
-			if err := l.take(ctx, old.turn); err != nil {
+	replaced, _ := runCancellable(ctx, z, func() (replaced bool, err error) {
+		err = z.withIOLock(ctx, t, c.start.Add(z.Lease), func() error {
+			if err := z.acquireSemaphore(ctx, old.ioLock); err != nil {
 				return err
 			}
-			defer func() { <-old.turn }()
+			defer func() { <-old.ioLock }()
 			if old.gone || old.deleting || old.node.path == "" || t.gone || t.creating || t.node.path != "" {
 				return nil
 			}
-			err := l.join(t, c, old)
-			traded = old.gone
+			err := z.createNode(t, c, old)
+			replaced = old.gone
 			return err
 		})
-		return traded, err
-	}, func() { l.remind(t) })
-	return traded
+		return replaced, err
+	}, func() { z.notifyLateCreate(t) })
+	return replaced
 }
 
 // sweep removes the tickets whose lease has run out, or whose release failed.
-func (l *link) sweep() {
+func (z *zkSession) sweep() {
 	const workers = maxCalls / 4
-	ticker := time.NewTicker(l.beat)
+	ticker := time.NewTicker(z.interval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-		case <-l.ctx.Done():
+		case <-z.ctx.Done():
 			return
 		}
-		due := l.due()
+		removable := z.removable()
 		var wg sync.WaitGroup
-		for first := range min(workers, len(due)) {
+		for first := range min(workers, len(removable)) {
 			wg.Go(func() {
-				for i := first; i < len(due); i += workers {
-					err := l.inTurn(l.ctx, due[i], time.Time{}, func() error { return l.remove(due[i]) })
+				for i := first; i < len(removable); i += workers {
+					err := z.withIOLock(z.ctx, removable[i], time.Time{}, func() error { return z.remove(removable[i]) })
 					if errors.Is(err, errors.ErrUnsupported) {
-						l.end(err) // The node can now go only with its session.
+						z.end(err) // The node can now go only with its session.
 					}
 					if err != nil {
 						return
@@ -224,18 +226,19 @@ func (l *link) sweep() {
 	}
 }
 
-// due dooms the tickets that have lapsed, and returns all that can be removed.
-func (l *link) due() (due []*ticket) {
+// removable marks expired tickets for removal, and returns all marked tickets
+// if there is a connection.
+func (z *zkSession) removable() (removable []*ticket) {
 	now := time.Now()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, t := range l.tickets {
-		if !t.doomed && now.After(t.expires) {
-			t.doomed, t.lapsed = true, true
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	for _, t := range z.tickets {
+		if !t.unwanted && now.After(t.expires) {
+			t.unwanted, t.expired = true, true
 		}
-		if t.doomed && l.connected {
-			due = append(due, t)
+		if t.unwanted && z.connected {
+			removable = append(removable, t)
 		}
 	}
-	return due
+	return removable
 }

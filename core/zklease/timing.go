@@ -20,22 +20,23 @@ const maxLease = math.MaxInt32 / 3 * 2 * time.Millisecond
 // a write proves only that the leader knows of requests half a tick older.
 //
 // Hence the session lasts longer than a lease, a heartbeat keeps it far from
-// its end, and each call that starts a lease makes a write, once a heartbeat
-// that is recent enough is also old enough. That is normally so at once.
+// its end, and each call that starts a lease makes a write, after a heartbeat
+// that is recent enough to cover the lease, and old enough to have been reported
+// to the leader. Normally there is one already.
 type timing struct {
-	timeout  time.Duration // of the session
-	lag      time.Duration // half a tick at most, as a server grants at least two ticks
-	beat     time.Duration // between heartbeats, and between sweeps
-	patience time.Duration // with a silent server, before trying the next
+	timeout      time.Duration // of the session
+	reportLag    time.Duration // half a tick at most, as a server grants at least two ticks
+	interval     time.Duration // between heartbeats, and between sweeps
+	silenceLimit time.Duration // how long a server may be silent before the next is tried
 }
 
 func timingFor(lease time.Duration) timing {
 	timeout := (lease*3/2 + time.Millisecond - 1).Truncate(time.Millisecond)
 	return timing{
-		timeout:  timeout,
-		lag:      timeout / 4,
-		beat:     max(lease/16, time.Millisecond),
-		patience: max(lease/4, time.Second),
+		timeout:      timeout,
+		reportLag:    timeout / 4,
+		interval:     max(lease/16, time.Millisecond),
+		silenceLimit: max(lease/4, time.Second),
 	}
 }
 
@@ -55,20 +56,20 @@ func (t timing) checkGranted(granted time.Duration) error {
 	return nil
 }
 
-// A pulse works out from heartbeats how long the session is sure to last.
-type pulse struct {
+// A heartbeatLog works out how long the session is sure to last.
+type heartbeatLog struct {
 	known   time.Time   // the leader has heard of the session since then
 	pending []heartbeat // later ones, oldest first
 }
 
 type heartbeat struct {
 	sent     time.Time
-	reported time.Time // a write that is sent from then on follows the report
+	reported time.Time // by then, the follower has reported it to the leader
 }
 
-// heard returns a time since which the leader has heard of the session, given
+// lastHeard returns a time since which the leader has heard of the session, given
 // that a write which is sent after now succeeds.
-func (p *pulse) heard(now time.Time) time.Time {
+func (p *heartbeatLog) lastHeard(now time.Time) time.Time {
 	for len(p.pending) > 0 && !p.pending[0].reported.After(now) {
 		if sent := p.pending[0].sent; sent.After(p.known) {
 			p.known = sent

@@ -11,40 +11,40 @@ import (
 
 // A watch is on a node that tickets wait for. The client can't take one back,
 // and keeps a channel for each until it fires, so a node is watched only once
-// however many tickets come and go behind it. link.mu guards it.
+// however many tickets come and go behind it. zkSession.mu guards it.
 type watch struct {
 	armed   bool
 	trace   string
 	tickets map[*ticket]struct{}
 }
 
-// watch has t looked at again when a node goes. It needs t's turn, and returns
-// [zk.ErrNoNode] if the node is gone already.
-func (l *link) watch(t *ticket, path string) error {
-	// The event may come before GetW returns, so t signs up first.
-	l.mu.Lock()
+// watch arranges for recheck to run on t when a node is deleted. It needs t's
+// ioLock, and returns [zk.ErrNoNode] if the node is gone already.
+func (z *zkSession) watch(t *ticket, path string) error {
+	// The event may come before GetW returns, so t is registered first.
+	z.mu.Lock()
 	t.unwatchLocked()
-	w := l.watches[path]
+	w := z.watches[path]
 	if w == nil {
 		w = &watch{tickets: make(map[*ticket]struct{})}
-		l.watches[path] = w
+		z.watches[path] = w
 	}
 	w.tickets[t], t.watch = struct{}{}, w
 	armed, trace := w.armed, w.trace
-	l.mu.Unlock()
+	z.mu.Unlock()
 	if armed {
 		t.trace = trace
 		return nil
 	}
 
-	data, _, _, err := l.conn.GetW(path)
+	data, _, _, err := z.conn.GetW(path)
 
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	z.mu.Lock()
+	defer z.mu.Unlock()
 	if err != nil {
 		t.unwatchLocked()
-		if !w.armed && len(w.tickets) == 0 && l.watches[path] == w {
-			delete(l.watches, path)
+		if !w.armed && len(w.tickets) == 0 && z.watches[path] == w {
+			delete(z.watches, path)
 		}
 		return err
 	}
@@ -61,45 +61,45 @@ func (t *ticket) unwatchLocked() {
 }
 
 // onEvent runs on the client's goroutines, and must not block.
-func (l *link) onEvent(event zk.Event) {
+func (z *zkSession) onEvent(event zk.Event) {
 	if event.Type != zk.EventNodeDeleted && event.Type != zk.EventNodeDataChanged {
 		return
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	w := l.watches[event.Path]
-	if w == nil || l.ctx.Err() != nil {
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	w := z.watches[event.Path]
+	if w == nil || z.ctx.Err() != nil {
 		return
 	}
-	delete(l.watches, event.Path)
+	delete(z.watches, event.Path)
 	for t := range w.tickets {
-		if !t.doomed {
-			l.tasks.Go(func() { l.advance(t) })
+		if !t.unwanted {
+			z.tasks.Go(func() { z.recheck(t) })
 		}
 	}
 }
 
-// advance tells the Locker that t is granted, or watches the next ticket ahead.
+// recheck tells the Locker that t is granted, or watches the next ticket ahead.
 // The grant lasts as long as the ticket's latest Acquire promised.
-func (l *link) advance(t *ticket) {
-	ctx, cancel := context.WithTimeout(l.ctx, l.Lease)
+func (z *zkSession) recheck(t *ticket) {
+	ctx, cancel := context.WithTimeout(z.ctx, z.Lease)
 	defer cancel()
 	notice := core.Notice{Ticket: t.id}
-	err := l.inTurn(ctx, t, time.Time{}, func() error {
+	err := z.withIOLock(ctx, t, time.Time{}, func() error {
 		if t.gone || t.deleting || t.node.path == "" {
 			return nil
 		}
-		err := l.look(t, true)
+		err := z.checkPosition(t, true)
 		if err == nil && t.granted {
 			notice.Epoch, notice.Trace = t.node.epoch, t.trace
 		}
 		return err
 	})
-	l.mu.Lock()
-	wanted := !t.doomed && time.Now().Before(t.expires)
-	l.mu.Unlock()
+	z.mu.Lock()
+	wanted := !t.unwanted && time.Now().Before(t.expires)
+	z.mu.Unlock()
 	// After an error the notice has no epoch, so the Locker asks.
-	if wanted && (notice.Epoch != 0 || err != nil) && l.ctx.Err() == nil {
-		l.Notify(notice)
+	if wanted && (notice.Epoch != 0 || err != nil) && z.ctx.Err() == nil {
+		z.Notify(notice)
 	}
 }

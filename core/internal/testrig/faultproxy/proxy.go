@@ -20,9 +20,9 @@ type Proxy struct {
 	running  sync.WaitGroup
 
 	mu      sync.Mutex
-	changed sync.Cond // of faults, or of a link's state
+	changed sync.Cond // of faults, or of a connection pair's state
 	faults  faults
-	links   map[*link]struct{}
+	pairs   map[*connPair]struct{}
 	stats   Stats
 }
 
@@ -30,13 +30,13 @@ type faults struct {
 	holdRequests, holdReplies bool
 	refuse                    bool
 	delay                     time.Duration
-	trap                      *trap
+	replyLoss                 *replyLoss
 }
 
-// A trap loses the reply to one request.
-type trap struct {
+// A replyLoss loses the reply to one request.
+type replyLoss struct {
 	request []byte
-	sprung  chan struct{}
+	lost    chan struct{}
 }
 
 // Stats counts from the start of a [Proxy].
@@ -54,7 +54,7 @@ func Start(tb testing.TB, target string) *Proxy {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	p := &Proxy{target: target, listener: listener, links: map[*link]struct{}{}}
+	p := &Proxy{target: target, listener: listener, pairs: map[*connPair]struct{}{}}
 	p.changed.L = &p.mu
 	p.running.Go(p.accept)
 	tb.Cleanup(func() {
@@ -73,7 +73,7 @@ func (p *Proxy) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	stats := p.stats
-	stats.Open = len(p.links)
+	stats.Open = len(p.pairs)
 	return stats
 }
 
@@ -98,9 +98,9 @@ func (p *Proxy) HoldReplies() { p.change(func() { p.faults.holdReplies = true })
 // resets its connection in place of the reply. Then it closes the channel.
 // Any request contains "". A second call replaces a first that has met no request.
 func (p *Proxy) LoseReply(text string) <-chan struct{} {
-	t := &trap{request: []byte(text), sprung: make(chan struct{})}
-	p.change(func() { p.faults.trap = t })
-	return t.sprung
+	t := &replyLoss{request: []byte(text), lost: make(chan struct{})}
+	p.change(func() { p.faults.replyLoss = t })
+	return t.lost
 }
 
 // Delay holds back each piece of data for d, in each direction.
@@ -121,8 +121,8 @@ func (p *Proxy) Refuse() {
 // forgotten them. New ones work. Heal does not undo it, but Reset ends them.
 func (p *Proxy) Strand() {
 	p.change(func() {
-		for l := range p.links {
-			l.stranded = true
+		for c := range p.pairs {
+			c.stranded = true
 		}
 	})
 }
@@ -131,8 +131,8 @@ func (p *Proxy) Strand() {
 func (p *Proxy) Heal() { p.change(func() { p.faults = faults{} }) }
 
 func (p *Proxy) resetLocked() {
-	for l := range p.links {
-		p.dropLocked(l, true)
+	for c := range p.pairs {
+		p.dropLocked(c, true)
 	}
 }
 

@@ -108,10 +108,10 @@ func TestSuiteCatchesBrokenBackEnds(t *testing.T) {
 					return c.lock
 				},
 			}
-			if playWorker(t, h) {
+			if runIfWorker(t, h) {
 				return
 			}
-			violations := newSuite(t, h, 1).runRound([]drill{blackHole})
+			violations := newSuite(t, h, 1).runRound([]scenario{blackHole})
 			caught := slices.IndexFunc(violations, func(v violation) bool { return v.rule == c.want })
 			switch {
 			case caught >= 0:

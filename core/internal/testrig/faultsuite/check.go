@@ -6,7 +6,7 @@ import (
 	"sort"
 )
 
-// check judges a history. The witness sees only the inner part of each hold, so
+// check judges a history. The monitor sees only the inner part of each hold, so
 // whatever overlaps here overlapped in fact, however slow the machine was.
 //
 // Holds are intervals with known ends, so every pair can be compared directly.
@@ -28,10 +28,10 @@ func violate(r rule, format string, earlier, later *hold) violation {
 	return violation{r, later.key + ": " + fmt.Sprintf(format, earlier, later)}
 }
 
-// doubtSince returns the start of the unbroken stretch, up to m, in which a
+// uncertainSince returns the start of the unbroken stretch, up to m, in which a
 // holder may have relied on a lease that the store had forgotten. It returns m
 // itself if there is none.
-func (h *history) doubtSince(m moment) moment {
+func (h *history) uncertainSince(m moment) moment {
 	for _, loss := range slices.Backward(h.losses) {
 		if loss.from < m && m < loss.to+h.lease {
 			m = loss.from
@@ -41,7 +41,7 @@ func (h *history) doubtSince(m moment) moment {
 }
 
 // checkOverlap allows no two conflicting holds at once. Across processes that
-// covers the time that tierlock vouched for. Within one it covers all the time
+// covers the time that tierlock reported as held. Within one it covers all the time
 // up to the unlock, whatever became of the lease or the store.
 func (h *history) checkOverlap(holds []*hold) (found []violation) {
 	var open []*hold
@@ -53,7 +53,7 @@ func (h *history) checkOverlap(holds []*hold) (found []violation) {
 			case !a.conflicts(b):
 			case a.process == b.process && a.mode != Optimistic && b.mode != Optimistic:
 				found = append(found, violate(localOverlap, "%v and %v", a, b))
-			case end >= b.entered && (h.doubtSince(end) == end || h.doubtSince(end) > b.entered):
+			case end >= b.entered && (h.uncertainSince(end) == end || h.uncertainSince(end) > b.entered):
 				found = append(found, violate(overlap, "%v and %v", a, b))
 			}
 		}
@@ -77,7 +77,7 @@ func (h *history) checkTokens(holds []*hold, floor int64) (found []violation) {
 		if b.trusted >= b.entered {
 			since = b.entered
 		}
-		since = h.doubtSince(since)
+		since = h.uncertainSince(since)
 		before := sort.Search(i, func(j int) bool { return holds[j].entered >= since })
 		switch {
 		case owners[b.token] != nil:

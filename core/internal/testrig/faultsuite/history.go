@@ -8,11 +8,11 @@ import (
 	"time"
 )
 
-// A moment is a reading of the witness's clock. No two are equal, and zero
+// A moment is a reading of the monitor's clock. No two are equal, and zero
 // means never.
 type moment = time.Duration
 
-// A history is all that the witness saw in one round.
+// A history is all that the monitor saw in one round.
 type history struct {
 	lease    time.Duration
 	highest  map[string]int64 // each key's tokens before the round
@@ -24,7 +24,7 @@ type history struct {
 
 type period struct{ from, to moment }
 
-// A hold is one stay on one key. LockAll makes several at once.
+// A hold is one grant of one key. LockAll makes several at once.
 type hold struct {
 	key     string
 	process int
@@ -34,7 +34,7 @@ type hold struct {
 	asked   moment // at or before the call
 	entered moment // after the grant
 	left    moment // before the unlock
-	// trusted is the latest moment at which tierlock vouched for the hold:
+	// trusted is the latest moment at which tierlock still claimed the key:
 	// afterwards it had still signalled no loss, or the unlock reported none.
 	trusted moment
 }
@@ -89,17 +89,17 @@ func lines(violations []violation) string {
 	return b.String()
 }
 
-// A tally counts things by name.
-type tally map[string]int
+// counts holds a count for each name.
+type counts map[string]int
 
-func (t tally) sum() (n int) {
+func (t counts) sum() (n int) {
 	for _, count := range t {
 		n += count
 	}
 	return n
 }
 
-func (t tally) String() string {
+func (t counts) String() string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(t)) {
 		parts = append(parts, fmt.Sprintf("%s: %d", name, t[name]))

@@ -10,32 +10,32 @@ import (
 	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 )
 
-// A round has workers and a witness of its own, so a long run needs no more
+// A round has workers and a monitor of its own, so a long run needs no more
 // memory than a short one.
 type round struct {
 	*suite
-	witness *witness
+	monitor *monitor
 }
 
-// runRound injects the drills in a random order, and judges what happened.
-func (s *suite) runRound(drills []drill) []violation {
+// runRound injects the scenarios in a random order, and judges what happened.
+func (s *suite) runRound(scenarios []scenario) []violation {
 	s.t.Helper()
 	s.rounds++
-	s.diary = nil
-	w, err := startWitness(history{lease: s.lease, highest: maps.Clone(s.highest)}, s.rand.Uint64(), fmt.Sprint("order:", s.rounds, ":"))
+	s.faultLog = nil
+	w, err := startMonitor(history{lease: s.lease, highest: maps.Clone(s.highest)}, s.rand.Uint64(), fmt.Sprint("order:", s.rounds, ":"))
 	if err != nil {
 		s.t.Fatal(err)
 	}
 	defer w.close()
 	r := round{s, w}
-	for i := range s.seats {
-		r.hire(&s.seats[i])
+	for i := range s.slots {
+		r.startWorker(&s.slots[i])
 	}
 	r.await("every mode to succeed", func() bool {
 		return !slices.ContainsFunc(s.modes, func(m Mode) bool { return w.seen[string(m)] == 0 })
 	})
-	for _, i := range s.rand.Perm(len(drills)) {
-		r.run(drills[i])
+	for _, i := range s.rand.Perm(len(scenarios)) {
+		r.run(scenarios[i])
 	}
 	r.finish()
 
@@ -52,16 +52,16 @@ func (s *suite) runRound(drills []drill) []violation {
 	return violations
 }
 
-// hire starts a new worker in a seat.
-func (r round) hire(s *seat) {
+// startWorker starts a new worker in a slot.
+func (r round) startWorker(s *workerSlot) {
 	r.t.Helper()
-	w := r.witness
+	w := r.monitor
 	w.step(func(moment) {
 		s.id = len(w.workers)
 		w.workers = append(w.workers, &workerState{orders: make(chan Order, 1)})
 	})
 	command := testserver.Self(r.t, workerConfig{
-		Process: s.id, Seed: r.rand.Uint64(), Witness: w.listener.Addr().String(), Link: s.link, Lease: r.lease, Modes: r.modes,
+		Process: s.id, Seed: r.rand.Uint64(), Monitor: w.listener.Addr().String(), Link: s.link, Lease: r.lease, Modes: r.modes,
 	})
 	if s.process == nil {
 		s.process = testserver.Start(r.t, command)
@@ -71,17 +71,17 @@ func (r round) hire(s *seat) {
 	}
 }
 
-// await waits until done, which may read the witness's state. Only the seats
+// await waits until done, which may read the monitor's state. Only the slots
 // listed as gone may be without a process.
-func (r round) await(what string, done func() bool, gone ...*seat) {
+func (r round) await(what string, done func() bool, gone ...*workerSlot) {
 	r.t.Helper()
 	for deadline := time.Now().Add(testserver.Patience); ; time.Sleep(5 * time.Millisecond) {
 		var ok bool
-		if r.witness.step(func(moment) { ok = done() }); ok {
+		if r.monitor.step(func(moment) { ok = done() }); ok {
 			return
 		}
-		for i := range r.seats {
-			if s := &r.seats[i]; !s.process.Running() && !slices.Contains(gone, s) {
+		for i := range r.slots {
+			if s := &r.slots[i]; !s.process.Running() && !slices.Contains(gone, s) {
 				r.abort(fmt.Sprintf("process %d ended:\n%s", s.id, s.process.Output()))
 			}
 		}
@@ -94,49 +94,49 @@ func (r round) await(what string, done func() bool, gone ...*seat) {
 func (r round) abort(why string) {
 	r.t.Helper()
 	var violations []violation
-	r.witness.step(func(moment) { violations, _ = r.witness.history.check() })
+	r.monitor.step(func(moment) { violations, _ = r.monitor.history.check() })
 	r.t.Fatalf("round %d: %s\n%sThe round's faults:\n%s",
-		r.rounds, why, lines(violations[:min(len(violations), 10)]), strings.Join(r.diary, "\n"))
+		r.rounds, why, lines(violations[:min(len(violations), 10)]), strings.Join(r.faultLog, "\n"))
 }
 
 // order waits until a worker has carried out o.
-func (r round) order(s *seat, o Order, what string) {
+func (r round) order(s *workerSlot, o Order, what string) {
 	r.t.Helper()
 	var worker *workerState
 	var before int
-	r.witness.step(func(moment) {
-		worker = r.witness.workers[s.id]
-		before = worker.obeyed
+	r.monitor.step(func(moment) {
+		worker = r.monitor.workers[s.id]
+		before = worker.ordersDone
 	})
 	worker.orders <- o
-	r.await(fmt.Sprintf("process %d to %s", s.id, what), func() bool { return worker.obeyed > before })
+	r.await(fmt.Sprintf("process %d to %s", s.id, what), func() bool { return worker.ordersDone > before })
 }
 
 // awaitService waits until every worker has completed a new section.
 func (r round) awaitService() {
 	r.t.Helper()
-	since := r.witness.now()
-	for i := range r.seats {
-		id := r.seats[i].id
-		r.await(fmt.Sprintf("process %d to work again", id), func() bool { return r.witness.workers[id].succeeded > since })
+	since := r.monitor.now()
+	for i := range r.slots {
+		id := r.slots[i].id
+		r.await(fmt.Sprintf("process %d to work again", id), func() bool { return r.monitor.workers[id].succeeded > since })
 	}
 }
 
 // finish checks that every key is usable, by every worker, and ends the workers.
 func (r round) finish() {
 	r.t.Helper()
-	for i := range r.seats {
-		r.order(&r.seats[i], Order{Verb: rest}, "end its calls")
+	for i := range r.slots {
+		r.order(&r.slots[i], Order{Verb: stopRandomWork}, "end its calls")
 	}
 	var onceKeys []string
-	r.witness.step(func(moment) { onceKeys = r.witness.onceKeys })
-	for i := range r.seats {
-		share := onceKeys[i*len(onceKeys)/len(r.seats) : (i+1)*len(onceKeys)/len(r.seats)]
-		r.order(&r.seats[i], Order{Verb: verify, Keys: share}, "find every key usable")
+	r.monitor.step(func(moment) { onceKeys = r.monitor.onceKeys })
+	for i := range r.slots {
+		share := onceKeys[i*len(onceKeys)/len(r.slots) : (i+1)*len(onceKeys)/len(r.slots)]
+		r.order(&r.slots[i], Order{Verb: verify, Keys: share}, "find every key usable")
 	}
-	for i := range r.seats {
-		s := &r.seats[i]
-		r.witness.step(func(moment) { r.witness.workers[s.id].orders <- Order{Verb: exit} })
+	for i := range r.slots {
+		s := &r.slots[i]
+		r.monitor.step(func(moment) { r.monitor.workers[s.id].orders <- Order{Verb: exit} })
 		s.process.Wait()
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-// do makes one call, and tells the witness what happens inside it.
+// do makes one call, and tells the monitor what happens inside it.
 func (w *worker) do(ctx context.Context, j job) error {
 	switch j.mode {
 	case Once:
@@ -38,59 +38,60 @@ func (w *worker) lock(ctx context.Context, j job) (err error) {
 		tokens[i] = guard.TokenFor(key)
 	}
 	section := w.enter(j, tokens)
-	w.stay(j, section, guard.Lost())
-	section.Trusted = w.tell("Leave", section).Now
-	// An unlock that reports no loss vouches for the whole section.
+	w.keepHolding(j, section, guard.Lost())
+	section.Trusted = w.report("Leave", section).Now
+	// An unlock that reports no loss claims that the whole section was protected.
 	if err = guard.Unlock(); !errors.Is(err, core.ErrLost) {
-		w.tell("Trust", section)
+		w.report("Trust", section)
 	}
 	return err
 }
 
 func (w *worker) enter(j job, tokens []int64) Report {
-	reply := w.tell("Enter", Report{Mode: j.mode, Keys: j.keys, Tokens: tokens, Asked: j.asked, Pinned: j.pinned})
+	reply := w.report("Enter", Report{Mode: j.mode, Keys: j.keys, Tokens: tokens, Asked: j.asked, Pinned: j.pinned})
 	return Report{Section: reply.Now, Pinned: j.pinned}
 }
 
-// stay keeps telling the witness up to which moment no loss has been signalled.
+// keepHolding keeps telling the monitor up to which moment no loss has been signalled.
 //
 // A process that wakes from a freeze, ours or a busy machine's, has to run
 // before it can notice anything. So a moment counts only if there is still no
-// signal some beats after it. With one thread for all goroutines, every timer
+// signal some ticks after it. With one thread for all goroutines, every timer
 // that was due at that moment has had its turn by then.
-func (w *worker) stay(j job, section Report, lost <-chan struct{}) {
+func (w *worker) keepHolding(j job, section Report, lost <-chan struct{}) {
 	moments := []moment{section.Section}
-	for j.stay() {
-		time.Sleep(beat)
+	for j.keepHolding() {
+		time.Sleep(tick)
 		select {
 		case <-lost:
-			w.tell("Told", section)
-			for j.stay() {
-				time.Sleep(beat)
+			w.report("Told", section)
+			for j.keepHolding() {
+				time.Sleep(tick)
 			}
 			return
 		default:
 		}
-		if len(moments) == settle {
+		if len(moments) == settleTicks {
 			section.Trusted, moments = moments[0], moments[1:]
 		}
-		moments = append(moments, w.tell("Trust", section).Now)
+		moments = append(moments, w.report("Trust", section).Now)
 	}
 }
 
-// read reports each run of the function. Success vouches for the last one.
+// read reports each run of the function. Success claims that no writer overlapped
+// the last one.
 func (w *worker) read(ctx context.Context, j job) error {
 	var section Report
 	err := w.locker.ReadOptimistic(ctx, j.keys[0], func(context.Context) error {
 		section = w.enter(j, []int64{0})
-		for j.stay() {
-			time.Sleep(beat)
+		for j.keepHolding() {
+			time.Sleep(tick)
 		}
-		section.Trusted = w.tell("Leave", section).Now
+		section.Trusted = w.report("Leave", section).Now
 		return nil
 	}, core.Wait(j.wait))
 	if err == nil {
-		w.tell("Trust", section)
+		w.report("Trust", section)
 	}
 	return err
 }
@@ -105,9 +106,9 @@ func (w *worker) once(ctx context.Context, j job) error {
 		if j.retryable {
 			run.Note = noteRetryable
 		}
-		ran := w.tell("Run", run).Now
-		for j.stay() {
-			time.Sleep(beat)
+		ran := w.report("Run", run).Now
+		for j.keepHolding() {
+			time.Sleep(tick)
 		}
 		if j.retryable {
 			return nil, core.Retryable(errNothingDone)
@@ -115,7 +116,7 @@ func (w *worker) once(ctx context.Context, j job) error {
 		return []byte(ran.String()), nil
 	}, opts...)
 	if err == nil {
-		w.tell("Answer", Report{Keys: j.keys, Note: string(result)})
+		w.report("Answer", Report{Keys: j.keys, Note: string(result)})
 	}
 	return err
 }

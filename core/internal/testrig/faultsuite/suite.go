@@ -2,7 +2,7 @@
 //
 // Worker processes take locks in every mode and call Once, each through fault
 // proxies of its own. The test's process kills and freezes them, breaks their
-// connections and upsets the store. It is also the witness: workers report each
+// connections and upsets the store. It is also the monitor: workers report each
 // step to it, by a path that has nothing to do with the lock, and it judges that
 // history by the rules in check.go. No rule depends on the machine's speed.
 //
@@ -88,7 +88,7 @@ type Link struct {
 // test binary running the same test, and for a worker Run does the work.
 func Run(t *testing.T, h Harness) {
 	t.Helper()
-	if playWorker(t, h) {
+	if runIfWorker(t, h) {
 		return
 	}
 	seed := *seedFlag
@@ -99,14 +99,14 @@ func Run(t *testing.T, h Harness) {
 	t.Logf("-faults.seed=%d", s.seed)
 	began := time.Now()
 	for s.rounds == 0 || time.Since(began) < *forFlag {
-		if violations := s.runRound(s.drills()); len(violations) > 0 {
+		if violations := s.runRound(s.scenarios()); len(violations) > 0 {
 			t.Fatalf("%d violations in round %d, starting with:\n%s\nThe round's faults:\n%s", len(violations), s.rounds,
-				lines(violations[:min(len(violations), 10)]), strings.Join(s.diary, "\n"))
+				lines(violations[:min(len(violations), 10)]), strings.Join(s.faultLog, "\n"))
 		}
 	}
 	t.Logf("no violation with seed %d in %v: %d rounds, %d faults (%v)",
 		s.seed, time.Since(began).Round(time.Second), s.rounds, s.faults.sum(), s.faults)
-	t.Logf("the witness saw %v", s.seen)
+	t.Logf("the monitor saw %v", s.seen)
 }
 
 // A suite is what lasts from one round to the next.
@@ -117,20 +117,20 @@ type suite struct {
 	modes []Mode
 	seed  uint64
 	rand  *rand.Rand
-	seats [3]seat // enough for a victim, a rival and a bystander
+	slots [3]workerSlot // enough for a victim, a rival and a bystander
 
 	rounds       int
-	diary        []string         // the faults of this round
+	faultLog     []string         // the faults of this round
 	highest      map[string]int64 // each key's tokens in earlier rounds
-	faults, seen tally
+	faults, seen counts
 }
 
-// A seat is a worker's place, which outlasts the process in it.
-type seat struct {
+// A workerSlot has one worker's proxies, which outlast the process that uses them.
+type workerSlot struct {
 	link    Link
 	proxies []*faultproxy.Proxy
 	process *testserver.Process
-	id      int // of the process, as the witness knows it
+	id      int // of the process, as the monitor knows it
 }
 
 func newSuite(t *testing.T, h Harness, seed uint64) *suite {
@@ -138,25 +138,25 @@ func newSuite(t *testing.T, h Harness, seed uint64) *suite {
 	s := &suite{
 		t: t, store: h.Start(t), lease: cmp.Or(h.Lease, time.Second),
 		seed: seed, rand: rand.New(rand.NewPCG(seed, 0)),
-		highest: map[string]int64{}, faults: tally{}, seen: tally{},
+		highest: map[string]int64{}, faults: counts{}, seen: counts{},
 	}
 	s.modes = slices.DeleteFunc([]Mode{Exclusive, Shared, Optimistic, LockAll, Once},
 		func(m Mode) bool { return slices.Contains(h.Without, m) })
-	for i := range s.seats {
-		seat := &s.seats[i]
-		seat.link = Link{Routes: faultproxy.Routes{}, Config: s.store.Config}
+	for i := range s.slots {
+		slot := &s.slots[i]
+		slot.link = Link{Routes: faultproxy.Routes{}, Config: s.store.Config}
 		for _, addr := range s.store.Addrs {
 			proxy := faultproxy.Start(t, addr)
-			seat.proxies = append(seat.proxies, proxy)
-			seat.link.Addrs = append(seat.link.Addrs, proxy.Addr())
-			seat.link.Routes[addr] = proxy.Addr()
+			slot.proxies = append(slot.proxies, proxy)
+			slot.link.Addrs = append(slot.link.Addrs, proxy.Addr())
+			slot.link.Routes[addr] = proxy.Addr()
 		}
 	}
 	return s
 }
 
-// network does something to each of the seat's proxies.
-func (s *seat) network(do func(*faultproxy.Proxy)) {
+// network does something to each of the slot's proxies.
+func (s *workerSlot) network(do func(*faultproxy.Proxy)) {
 	for _, proxy := range s.proxies {
 		do(proxy)
 	}

@@ -22,16 +22,16 @@ var lockKeys = []string{"stock:1", "stock:2", "}{account"}
 
 const (
 	goroutines = 6
-	beat       = 2 * time.Millisecond
-	// settle is how many beats a process must run before the absence of a loss
-	// signal means anything. See [worker.stay].
-	settle = 5
+	tick       = 2 * time.Millisecond
+	// settleTicks is how many ticks a process must run before the absence of a loss
+	// signal means anything. See [worker.keepHolding].
+	settleTicks = 5
 )
 
 type workerConfig struct {
 	Process int
 	Seed    uint64
-	Witness string
+	Monitor string
 	Link    Link
 	Lease   time.Duration
 	Modes   []Mode
@@ -41,26 +41,26 @@ type workerConfig struct {
 type worker struct {
 	workerConfig
 	locker  *core.Locker
-	witness *rpc.Client
+	monitor *rpc.Client
 }
 
-// playWorker does a worker's job and returns true, if this process is one.
-func playWorker(t *testing.T, h Harness) bool {
+// runIfWorker does a worker's job and returns true, if this process is one.
+func runIfWorker(t *testing.T, h Harness) bool {
 	config, ok := testserver.Child[workerConfig](t)
 	if !ok {
 		return false
 	}
-	runtime.GOMAXPROCS(1) // see [worker.stay]
+	runtime.GOMAXPROCS(1) // see [worker.keepHolding]
 	locker, err := core.New("faults", h.Connect(t, config.Link), core.WithLease(config.Lease))
 	if err != nil {
 		t.Fatal(err)
 	}
-	witness, err := rpc.Dial("tcp", config.Witness)
+	monitor, err := rpc.Dial("tcp", config.Monitor)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer witness.Close()
-	(&worker{config, locker, witness}).obey()
+	defer monitor.Close()
+	(&worker{config, locker, monitor}).followOrders()
 
 	ctx, cancel := context.WithTimeout(context.Background(), testserver.Patience)
 	defer cancel()
@@ -70,16 +70,16 @@ func playWorker(t *testing.T, h Harness) bool {
 	return true
 }
 
-func (w *worker) tell(method string, r Report) (reply Reply) {
+func (w *worker) report(method string, r Report) (reply Reply) {
 	r.Process = w.Process
-	if err := w.witness.Call("witness."+method, r, &reply); err != nil {
+	if err := w.monitor.Call("monitor."+method, r, &reply); err != nil {
 		panic(err)
 	}
 	return reply
 }
 
-// obey works at random, and follows orders until the last.
-func (w *worker) obey() {
+// followOrders works at random, and follows orders until the last.
+func (w *worker) followOrders() {
 	var working, pins sync.WaitGroup
 	work, stopWork := context.WithCancel(context.Background())
 	defer stopWork()
@@ -88,7 +88,7 @@ func (w *worker) obey() {
 	}
 	unpinned := make(chan struct{})
 	for {
-		switch order := w.tell("Next", Report{}).Order; order.Verb {
+		switch order := w.report("Next", Report{}).Order; order.Verb {
 		case pin:
 			placed, until := make(chan struct{}), unpinned
 			pins.Go(func() { w.pin(order, sync.OnceFunc(func() { close(placed) }), until) })
@@ -97,7 +97,7 @@ func (w *worker) obey() {
 			close(unpinned)
 			pins.Wait()
 			unpinned = make(chan struct{})
-		case rest:
+		case stopRandomWork:
 			stopWork()
 			working.Wait()
 		case verify:
@@ -105,7 +105,7 @@ func (w *worker) obey() {
 		case exit:
 			return
 		}
-		w.tell("Obeyed", Report{})
+		w.report("Obeyed", Report{})
 	}
 }
 
@@ -117,12 +117,12 @@ type job struct {
 	wait      time.Duration
 	retryable bool
 	pinned    bool
-	// stay is called inside the section, and again each beat while it returns true.
-	stay func() bool
+	// keepHolding is called inside the section, and again each tick while it returns true.
+	keepHolding func() bool
 }
 
-func stayFor(beats int) func() bool {
-	return func() bool { beats--; return beats >= 0 }
+func holdForTicks(ticks int) func() bool {
+	return func() bool { ticks--; return ticks >= 0 }
 }
 
 func (w *worker) work(ctx context.Context, r *rand.Rand) {
@@ -130,19 +130,19 @@ func (w *worker) work(ctx context.Context, r *rand.Rand) {
 	var now moment
 	for ctx.Err() == nil {
 		j := job{
-			mode:      w.Modes[r.IntN(len(w.Modes))],
-			keys:      slices.Clone(lockKeys),
-			asked:     now,
-			wait:      []time.Duration{0, upTo(10 * time.Millisecond), upTo(200 * time.Millisecond), upTo(time.Second)}[r.IntN(4)],
-			retryable: r.IntN(5) == 0,
-			stay:      stayFor([]int{0, 0, 0, 0, 0, 1, 1, 2 * settle}[r.IntN(8)]),
+			mode:        w.Modes[r.IntN(len(w.Modes))],
+			keys:        slices.Clone(lockKeys),
+			asked:       now,
+			wait:        []time.Duration{0, upTo(10 * time.Millisecond), upTo(200 * time.Millisecond), upTo(time.Second)}[r.IntN(4)],
+			retryable:   r.IntN(5) == 0,
+			keepHolding: holdForTicks([]int{0, 0, 0, 0, 0, 1, 1, 2 * settleTicks}[r.IntN(8)]),
 		}
 		r.Shuffle(len(j.keys), func(a, b int) { j.keys[a], j.keys[b] = j.keys[b], j.keys[a] })
 		switch j.mode {
 		case LockAll:
 			j.keys = j.keys[:2]
 		case Once:
-			reply := w.tell("OnceKey", Report{})
+			reply := w.report("OnceKey", Report{})
 			j.keys, j.asked = reply.Keys, reply.Now
 		default:
 			j.keys = j.keys[:1]
@@ -150,7 +150,7 @@ func (w *worker) work(ctx context.Context, r *rand.Rand) {
 		// Some callers leave early, at any point of their call.
 		call, cancel := context.WithCancel(ctx)
 		timer := time.AfterFunc([]time.Duration{upTo(5 * time.Millisecond), time.Hour}[min(r.IntN(8), 1)], cancel)
-		now = w.tell("Count", Report{Note: outcome(w.do(call, j))}).Now
+		now = w.report("Count", Report{Note: outcome(w.do(call, j))}).Now
 		timer.Stop()
 		cancel()
 		time.Sleep(upTo(20 * time.Millisecond))
@@ -181,7 +181,7 @@ func outcome(err error) string {
 func (w *worker) pin(order Order, placed func(), unpinned <-chan struct{}) {
 	defer placed()
 	entered := false
-	j := job{mode: order.Mode, keys: order.Keys, wait: time.Minute, pinned: true, stay: func() bool {
+	j := job{mode: order.Mode, keys: order.Keys, wait: time.Minute, pinned: true, keepHolding: func() bool {
 		entered = true
 		placed()
 		select {
@@ -192,31 +192,31 @@ func (w *worker) pin(order Order, placed func(), unpinned <-chan struct{}) {
 		}
 	}}
 	for !entered {
-		j.asked = w.tell("Trust", Report{}).Now
+		j.asked = w.report("Trust", Report{}).Now
 		if outcome(w.do(context.Background(), j)); j.mode == Once {
 			return // someone else may have had the key first
 		}
-		time.Sleep(beat)
+		time.Sleep(tick)
 	}
 }
 
 // verify returns when every lock has been held, and no Once key is still busy.
 func (w *worker) verify(onceKeys []string) {
-	insist := func(j job) {
+	repeatUntilDone := func(j job) {
 		for {
-			j.stay = stayFor(0)
-			j.asked = w.tell("Trust", Report{}).Now
+			j.keepHolding = holdForTicks(0)
+			j.asked = w.report("Trust", Report{}).Now
 			err := w.do(context.Background(), j)
 			if outcome(err); err == nil || errors.Is(err, core.ErrOutcomeUnknown) {
 				return
 			}
-			time.Sleep(10 * beat)
+			time.Sleep(10 * tick)
 		}
 	}
 	for _, key := range lockKeys {
-		insist(job{mode: Exclusive, keys: []string{key}}) // no wait: the key must come to be free
+		repeatUntilDone(job{mode: Exclusive, keys: []string{key}}) // no wait: the key must come to be free
 	}
 	for _, key := range onceKeys {
-		insist(job{mode: Once, keys: []string{key}})
+		repeatUntilDone(job{mode: Once, keys: []string{key}})
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// A Report is what a worker tells the witness. Each call reads the fields it needs.
+// A Report is what a worker tells the monitor. Each call reads the fields it needs.
 type Report struct {
 	Process int
 	Mode    Mode
@@ -23,7 +23,7 @@ type Report struct {
 	Note    string
 }
 
-// A Reply is the witness's answer to any call.
+// A Reply is the monitor's answer to any call.
 type Reply struct {
 	Now   moment
 	Keys  []string
@@ -40,15 +40,15 @@ type Order struct {
 type verb int
 
 const (
-	pin    verb = iota + 1 // hold Keys in Mode until told to unpin
-	unpin                  // end all pins
-	rest                   // stop the random work
-	verify                 // take every lock, and resolve these Once keys
+	pin   verb = iota + 1 // hold Keys in Mode until told to unpin
+	unpin                 // end all pins
+	stopRandomWork
+	verify // take every lock, and resolve these Once keys
 	exit
 )
 
-// A witness records what workers report. Its exported methods are their calls.
-type witness struct {
+// A monitor records what workers report. Its exported methods are their calls.
+type monitor struct {
 	began    time.Time
 	listener net.Listener
 	closed   chan struct{}
@@ -59,7 +59,7 @@ type witness struct {
 	history  history
 	sections map[moment][]*hold
 	workers  []*workerState
-	seen     tally
+	seen     counts
 
 	oncePrefix string
 	onceKeys   []string
@@ -67,21 +67,21 @@ type witness struct {
 }
 
 type workerState struct {
-	orders    chan Order
-	obeyed    int     // orders carried out; a pin counts once it is in place
-	pinned    []*hold // its latest pinned section
-	told      bool    // of that section's loss
-	succeeded moment  // when its latest section that ended well began
+	orders        chan Order
+	ordersDone    int     // orders carried out; a pin counts once it is in place
+	pinned        []*hold // its latest pinned section
+	lossSignalled bool    // of that section's loss
+	succeeded     moment  // when its latest section that ended well began
 }
 
-func startWitness(h history, seed uint64, oncePrefix string) (*witness, error) {
+func startMonitor(h history, seed uint64, oncePrefix string) (*monitor, error) {
 	listener, err := net.Listen("tcp4", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	w := &witness{
+	w := &monitor{
 		began: time.Now(), listener: listener, closed: make(chan struct{}),
-		rand: rand.New(rand.NewPCG(seed, 0)), history: h, sections: map[moment][]*hold{}, seen: tally{},
+		rand: rand.New(rand.NewPCG(seed, 0)), history: h, sections: map[moment][]*hold{}, seen: counts{},
 		oncePrefix: oncePrefix,
 	}
 	server := rpc.NewServer()
@@ -90,16 +90,16 @@ func startWitness(h history, seed uint64, oncePrefix string) (*witness, error) {
 			go server.ServeConn(conn)
 		}
 	}()
-	return w, server.RegisterName("witness", w)
+	return w, server.RegisterName("monitor", w)
 }
 
-func (w *witness) close() {
+func (w *monitor) close() {
 	_ = w.listener.Close()
 	close(w.closed)
 }
 
 // step runs f at a moment of its own, and returns that.
-func (w *witness) step(f func(now moment)) moment {
+func (w *monitor) step(f func(now moment)) moment {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.last = max(w.last+1, time.Since(w.began))
@@ -107,10 +107,10 @@ func (w *witness) step(f func(now moment)) moment {
 	return w.last
 }
 
-func (w *witness) now() moment { return w.step(func(moment) {}) }
+func (w *monitor) now() moment { return w.step(func(moment) {}) }
 
 // Next waits for a worker's next order.
-func (w *witness) Next(r Report, reply *Reply) error {
+func (w *monitor) Next(r Report, reply *Reply) error {
 	var orders chan Order
 	w.step(func(moment) { orders = w.workers[r.Process].orders })
 	select {
@@ -122,19 +122,19 @@ func (w *witness) Next(r Report, reply *Reply) error {
 }
 
 // Obeyed says that an order has been carried out.
-func (w *witness) Obeyed(r Report, reply *Reply) error {
-	reply.Now = w.step(func(moment) { w.workers[r.Process].obeyed++ })
+func (w *monitor) Obeyed(r Report, reply *Reply) error {
+	reply.Now = w.step(func(moment) { w.workers[r.Process].ordersDone++ })
 	return nil
 }
 
-// Count adds to the tally named by Note.
-func (w *witness) Count(r Report, reply *Reply) error {
+// Count adds to the counter named by Note.
+func (w *monitor) Count(r Report, reply *Reply) error {
 	reply.Now = w.step(func(moment) { w.seen[r.Note]++ })
 	return nil
 }
 
 // Enter starts a section.
-func (w *witness) Enter(r Report, reply *Reply) error {
+func (w *monitor) Enter(r Report, reply *Reply) error {
 	reply.Now = w.step(func(now moment) {
 		for i, key := range r.Keys {
 			h := &hold{key: key, process: r.Process, mode: r.Mode, token: r.Tokens[i], asked: r.Asked, entered: now}
@@ -142,14 +142,14 @@ func (w *witness) Enter(r Report, reply *Reply) error {
 			w.history.holds = append(w.history.holds, h)
 		}
 		if worker := w.workers[r.Process]; r.Pinned {
-			worker.pinned, worker.told = w.sections[now], false
+			worker.pinned, worker.lossSignalled = w.sections[now], false
 		}
 	})
 	return nil
 }
 
-// Trust says how much of a section tierlock has vouched for.
-func (w *witness) Trust(r Report, reply *Reply) error {
+// Trust says up to which moment tierlock claimed a section's keys.
+func (w *monitor) Trust(r Report, reply *Reply) error {
 	reply.Now = w.step(func(moment) {
 		for _, h := range w.sections[r.Section] {
 			if h.trusted = max(h.trusted, r.Trusted); h.trusted == h.left && h.left != 0 {
@@ -162,18 +162,18 @@ func (w *witness) Trust(r Report, reply *Reply) error {
 }
 
 // Told says that a section's guard has signalled its loss.
-func (w *witness) Told(r Report, reply *Reply) error {
+func (w *monitor) Told(r Report, reply *Reply) error {
 	reply.Now = w.step(func(moment) {
 		w.seen["loss signals"]++
 		if r.Pinned {
-			w.workers[r.Process].told = true
+			w.workers[r.Process].lossSignalled = true
 		}
 	})
 	return nil
 }
 
 // Leave ends a section.
-func (w *witness) Leave(r Report, reply *Reply) error {
+func (w *monitor) Leave(r Report, reply *Reply) error {
 	reply.Now = w.step(func(now moment) {
 		for _, h := range w.sections[r.Section] {
 			h.left = now
@@ -184,7 +184,7 @@ func (w *witness) Leave(r Report, reply *Reply) error {
 
 // OnceKey picks a key that is new, recent, old or pinned, so that calls meet
 // records in every state.
-func (w *witness) OnceKey(_ Report, reply *Reply) error {
+func (w *monitor) OnceKey(_ Report, reply *Reply) error {
 	reply.Now = w.step(func(moment) {
 		n := len(w.onceKeys)
 		switch choice := w.rand.IntN(8); {
@@ -201,7 +201,7 @@ func (w *witness) OnceKey(_ Report, reply *Reply) error {
 	return nil
 }
 
-func (w *witness) newOnceKeyLocked() string {
+func (w *monitor) newOnceKeyLocked() string {
 	key := fmt.Sprint(w.oncePrefix, len(w.onceKeys))
 	w.onceKeys = append(w.onceKeys, key)
 	return key
@@ -210,7 +210,7 @@ func (w *witness) newOnceKeyLocked() string {
 const noteRetryable = "retryable"
 
 // Run says that a Once function has started.
-func (w *witness) Run(r Report, reply *Reply) error {
+func (w *monitor) Run(r Report, reply *Reply) error {
 	reply.Now = w.step(func(now moment) {
 		w.history.attempts = append(w.history.attempts,
 			attempt{key: r.Keys[0], process: r.Process, asked: r.Asked, ran: now, retryable: r.Note == noteRetryable})
@@ -219,7 +219,7 @@ func (w *witness) Run(r Report, reply *Reply) error {
 }
 
 // Answer says that Once returned Note.
-func (w *witness) Answer(r Report, reply *Reply) error {
+func (w *monitor) Answer(r Report, reply *Reply) error {
 	reply.Now = w.step(func(moment) {
 		w.history.answers = append(w.history.answers, answer{r.Keys[0], r.Note})
 		w.seen[string(Once)]++
@@ -229,7 +229,7 @@ func (w *witness) Answer(r Report, reply *Reply) error {
 
 // rivalLocked returns the first hold of another process that entered after the
 // pinned section of process and conflicts with it, or nil.
-func (w *witness) rivalLocked(process int) (rival *hold) {
+func (w *monitor) rivalLocked(process int) (rival *hold) {
 	pinned := w.workers[process].pinned
 	for _, h := range slices.Backward(w.history.holds) {
 		if h.entered <= pinned[0].entered {
