@@ -55,25 +55,26 @@ func Run(t *testing.T, h Harness) {
 			c.run(newEnv(t, backend, h.Lease, cmp.Or(h.LongLease, time.Minute)))
 		})
 	}
-	// With t.Parallel, only as many cases would wait at once as there are cores.
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	for _, c := range allCases {
-		if c.awaitsExpiry {
-			wg.Go(func() { run(c) })
-		}
-	}
 	for _, c := range allCases {
 		if !c.awaitsExpiry {
 			run(c)
 		}
 	}
+	// These are skipped if the store stalls, so they run last, when it is warm and
+	// otherwise idle. With t.Parallel, only as many would wait at once as there are cores.
+	var wg sync.WaitGroup
+	for _, c := range allCases {
+		if c.awaitsExpiry {
+			wg.Go(func() { run(c) })
+		}
+	}
+	wg.Wait()
 }
 
 type testCase struct {
 	name         string
 	run          func(*env)
-	awaitsExpiry bool // it waits for a lease to run out, so it runs beside the others
+	awaitsExpiry bool // it waits for a lease to run out, so it runs beside others that do
 }
 
 var allCases = slices.Concat(queueCases, leaseCases, abilityCases, recordCases, lockerCases)
