@@ -40,7 +40,7 @@ func TestSaleOnEachBackEnd(t *testing.T) {
 			server, err := stores.Start(t.Context(), kind)
 			need(t, err)
 			defer server.Close()
-			result, err := sellOn(t.Context(), server.Store, sale.Plan{Stock: 20, Buyers: 60, Guarded: true})
+			result, err := sellOn(t.Context(), server.Store, sale.Plan{Stock: 20, Buyers: 60, Way: sale.Lock})
 			need(t, err)
 			if err := result.Check(); err != nil || result.Orders != 20 {
 				t.Errorf("%d orders: %v", result.Orders, err)

@@ -17,14 +17,14 @@ import (
 )
 
 // shopLocker runs in each of the sale's processes.
-func shopLocker(ctx context.Context, namespace, where string, books *redis.Client) (*core.Locker, error) {
+func shopLocker(ctx context.Context, namespace, where string, _, records *redis.Client) (*core.Locker, error) {
 	var store stores.Store
 	if _, err := fmt.Sscan(where, &store.Kind, &store.Addr); err != nil {
 		return nil, err
 	}
 	if store.Kind == stores.Etcd || store.Kind == stores.ZooKeeper {
 		// These keep only locks, and idempotency needs records.
-		return newLocker(ctx, store, namespace, core.WithRecords(redislease.New(books)))
+		return newLocker(ctx, store, namespace, core.WithRecords(redislease.New(records)))
 	}
 	return newLocker(ctx, store, namespace)
 }
@@ -43,11 +43,11 @@ func sell(ctx context.Context, c config, out, _ io.Writer) error {
 			return err
 		}
 		defer server.Close()
-		result, err := sellOn(ctx, server.Store, sale.Plan{Stock: 100, Buyers: 300, Guarded: true})
+		result, err := sellOn(ctx, server.Store, sale.Plan{Way: sale.Lock, Stock: 100, Buyers: 300})
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "%s: %d buyers for %d items made %d orders and %d charges; %.0f requests/s, p99 %v\n",
+		fmt.Fprintf(out, "%s: %d buyers for %d items made %d orders and %d charges; %.0f buyers/s, p99 %v\n",
 			server.Version, result.Buyers, result.Stock, result.Orders, result.Charges,
 			result.PerSecond(), result.P99.Round(time.Millisecond))
 		return result.Check()

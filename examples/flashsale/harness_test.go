@@ -31,7 +31,7 @@ var binDir string
 func TestMain(m *testing.M) {
 	// Only TestSaleThatGoesWrongFails starts shops from the test's own binary.
 	// Their Lockers share nothing, so they protect nothing.
-	sale.Play(func(_ context.Context, namespace, _ string, _ *redis.Client) (*core.Locker, error) {
+	sale.Play(func(_ context.Context, namespace, _ string, _, _ *redis.Client) (*core.Locker, error) {
 		return core.New(namespace, core.InProcess())
 	})
 	var err error
@@ -193,9 +193,11 @@ func number(t *testing.T, text string) float64 {
 	return n
 }
 
-// figures reads a row of the table.
-func figures(t *testing.T, output, name string) (bare, guarded float64) {
+// figures reads a row of the table, which has a column for each [sale.Way].
+func figures(t *testing.T, output, name string) (row [4]float64) {
 	t.Helper()
-	row := match(t, output, `^  `+regexp.QuoteMeta(name)+` +([\d,.]+)(?: ms)? +([\d,.]+)(?: ms)?$`)
-	return number(t, row[0]), number(t, row[1])
+	for i, cell := range match(t, output, `^ +`+regexp.QuoteMeta(name)+strings.Repeat(` +([\d,]+)(?: ms)?`, len(row))+`$`) {
+		row[i] = number(t, cell)
+	}
+	return row
 }

@@ -1,9 +1,10 @@
 // Flashsale sells one stock through three server processes, on Gin, Echo and
-// net/http: first without tierlock, then with it. It needs nothing but Go.
+// net/http: with no lock, a plain Redis lock, tierlock's lock and tierlock's
+// batch. It needs nothing but Go.
 //
 //	go run ./examples/flashsale [--redis ADDR] [--serve]
 //
-// The exit status is 0 if the run with tierlock sold exactly the stock and
+// The exit status is 0 if each way with a lock sold exactly the stock and
 // charged nobody twice, 1 if not or if it could not be held, 2 for a bad
 // command line, and 130 if it was interrupted.
 //
@@ -19,6 +20,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -63,7 +65,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (status i
 	}
 }
 
-// hold opens the shops, runs the sale both ways, and reports.
+// hold opens the shops, runs the sale in each way, and reports.
 func hold(ctx context.Context, opts options, w, stderr io.Writer) error {
 	server, err := findRedis(ctx, opts.redis)
 	if err != nil {
@@ -79,23 +81,9 @@ func hold(ctx context.Context, opts options, w, stderr io.Writer) error {
 			fmt.Fprintln(stderr, "flashsale:", err)
 		}
 	}()
-	printSetting(w, s, server.origin, opts.plan)
+	printSetting(w, s, server, opts.plan)
 
-	bare, err := runWithProgress(ctx, w, s, opts.plan)
-	if err != nil {
-		return err
-	}
-	opts.plan.Guarded = true
-	guarded, err := runWithProgress(ctx, w, s, opts.plan)
-	if err != nil {
-		return err
-	}
-	printTable(w, bare, guarded)
-	if err := guarded.Check(); err != nil {
-		return fmt.Errorf("the sale went wrong with tierlock on:\n%w", err)
-	}
-	fmt.Fprintf(w, "\nWith tierlock, exactly %s sold, and nobody paid twice.\n", commas(guarded.Orders))
-	if err := printSlowest(ctx, w, s, guarded.Slowest); err != nil {
+	if err := compare(ctx, w, s, opts.plan); err != nil {
 		return err
 	}
 	if opts.serve {
@@ -104,20 +92,55 @@ func hold(ctx context.Context, opts options, w, stderr io.Writer) error {
 	return nil
 }
 
+// compare runs one plan in each way, and once more to show what Idempotent is for.
+func compare(ctx context.Context, w io.Writer, s *sale.Sale, plan sale.Plan) error {
+	var (
+		results []sale.Result
+		slowest strings.Builder
+	)
+	for _, plan.Way = range []sale.Way{sale.NoLock, sale.PlainLock, sale.Lock, sale.Batch} {
+		result, err := runWithProgress(ctx, w, s, plan)
+		if err == nil && plan.Way == sale.Lock {
+			err = printSlowest(ctx, &slowest, s, result.Slowest) // before later spans push its own out
+		}
+		if err != nil {
+			return err
+		}
+		results = append(results, result)
+	}
+	plan.NoKeys = true
+	keyless, err := s.Run(ctx, plan)
+	if err != nil {
+		return err
+	}
+
+	printTable(w, results)
+	for _, result := range results[1:] {
+		if err := result.Check(); err != nil {
+			return fmt.Errorf("the sale went wrong with %s:\n%w", result.Way, err)
+		}
+	}
+	fmt.Fprintf(w, "\nWith either lock and with the batch, exactly %s sold, and nobody paid twice.\n", commas(results[sale.Batch].Orders))
+	fmt.Fprintf(w, "In one more run of the batch, with no Idempotency-Key, %s buyers paid twice.\n", commas(keyless.DuplicateCharges))
+	fmt.Fprint(w, slowest.String())
+	return nil
+}
+
 type redisServer struct {
 	address string
 	origin  string // for the reader
+	caveat  string
 	stop    func()
 }
 
 // findRedis takes the Redis that was given, or else the best one that it can start.
 func findRedis(ctx context.Context, given string) (redisServer, error) {
 	if given != "" {
-		return redisServer{given, "given by --redis", func() {}}, nil
+		return redisServer{address: given, origin: "given by --redis", stop: func() {}}, nil
 	}
 	started, err := redisserver.Start(ctx)
 	if err == nil {
-		return redisServer{started.Addr, "redis-server " + started.Version + " from PATH", started.Close}, nil
+		return redisServer{address: started.Addr, origin: "redis-server " + started.Version + " from PATH", stop: started.Close}, nil
 	}
 	if !errors.Is(err, exec.ErrNotFound) {
 		return redisServer{}, err
@@ -133,5 +156,8 @@ func findRedis(ctx context.Context, given string) (redisServer, error) {
 			embedded.FastForward(tick)
 		}
 	}()
-	return redisServer{embedded.Addr(), "embedded miniredis (no redis-server on PATH)", embedded.Close}, nil
+	return redisServer{
+		address: embedded.Addr(), origin: "embedded miniredis (no redis-server on PATH)", stop: embedded.Close,
+		caveat: "miniredis is much slower than Redis. Install redis-server to compare speeds.",
+	}, nil
 }

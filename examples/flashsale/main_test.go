@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/examples/internal/sale"
 )
 
 var (
@@ -27,33 +28,49 @@ func expectReport(t *testing.T, output string, stock, buyers float64) {
 	if len(slices.Compact(slices.Sorted(slices.Values(shops)))) != 3 {
 		t.Errorf("the shops are the processes %v", shops)
 	}
-	match(t, output, `^  without tierlock +■{40} [\d.]+ s\n  with tierlock +■{40} [\d.]+ s$`)
+	const bar = ` +■{40} [\d.]+ s\n`
+	match(t, output, `^  no lock`+bar+`  a plain Redis lock`+bar+`  tierlock's lock`+bar+`  tierlock's batch`+bar)
+	match(t, output, `^ +plain +tierlock's +tierlock's\n +no lock +Redis lock +lock +batch$`)
 
-	for name, want := range map[string]float64{
-		"sold (orders)": stock, "charges": stock, "oversold": 0, "duplicate orders": 0, "duplicate charges": 0,
-		"replayed answers": buyers / 5,
+	oversold := figures(t, output, "oversold")[sale.NoLock]
+	for name, want := range map[string][4]float64{
+		"sold (orders)":     {stock + oversold, stock, stock, stock},
+		"oversold":          {max(1, oversold), 0, 0, 0},
+		"duplicate charges": {0, 0, 0, 0},
+		"replayed answers":  {buyers / 5, buyers / 5, buyers / 5, buyers / 5},
 	} {
-		if _, got := figures(t, output, name); got != want {
-			t.Errorf("with tierlock, %s is %v, want %v", name, got, want)
+		if got := figures(t, output, name); got != want {
+			t.Errorf("%s is %v, want %v", name, got, want)
 		}
 	}
-	sold, _ := figures(t, output, "sold (orders)")
-	oversold, _ := figures(t, output, "oversold")
-	twice, _ := figures(t, output, "duplicate charges")
-	if oversold == 0 || oversold != sold-stock || twice == 0 {
-		t.Errorf("without tierlock, %v sold, %v oversold and %v charged twice", sold, oversold, twice)
+	if twice := number(t, match(t, output, `no Idempotency-Key, (\S+) buyers paid twice`)[0]); twice == 0 {
+		t.Error("without keys, nobody paid twice")
 	}
-	for name, least := range map[string]float64{
-		"requests": buyers + buyers/5, "requests per second": 1, "p99": 0.01, "Redis commands": buyers + 3*stock,
+
+	// One at a time, every buyer reads the stock, and each sale makes three writes.
+	// The plain lock takes and frees its key for every buyer.
+	books := buyers + 3*stock
+	for name, least := range map[string][4]float64{
+		"buyers per second":          {1, 1, 1, 1},
+		"sent for the lock":          {0, 2 * buyers, 1, 1},
+		"sent for the books":         {books, books, books, 4},
+		"sent for idempotency":       {1, 1, 1, 1},
+		"run, with those in scripts": {books, books + 2*buyers, books, buyers},
 	} {
-		if bare, guarded := figures(t, output, name); min(bare, guarded) < least {
-			t.Errorf("%s is %v and %v, want at least %v", name, bare, guarded, least)
+		for way, got := range figures(t, output, name) {
+			if got < least[way] {
+				t.Errorf("with %s, %s is %v, want at least %v", sale.Way(way), name, got, least[way])
+			}
 		}
+	}
+	lock, written := figures(t, output, "sent for the lock"), figures(t, output, "sent for the books")
+	if lock[sale.NoLock] != 0 || lock[sale.Lock] >= lock[sale.PlainLock] || written[sale.Batch] >= written[sale.Lock] {
+		t.Errorf("the commands for the lock are %v, and for the books %v", lock, written)
 	}
 
 	waterfall := match(t, output, `^  as buyer-\d+ saw it +■+ +([\d.]+) ms\n  POST /products/\S+ +[■|]+ +([\d.]+) ms\n    tierlock.once +[■|]+ +([\d.]+) ms$`)
-	_, p99 := figures(t, output, "p99")
-	if whole, served := number(t, waterfall[0]), number(t, waterfall[1]); whole < p99 || whole < served {
+	p99 := figures(t, output, "p99")[sale.Lock]
+	if whole, served := number(t, waterfall[0]), number(t, waterfall[1]); whole+1 < p99 || whole < served {
 		t.Errorf("the slowest request took %v ms, its span %v ms, and p99 is %v ms", whole, served, p99)
 	}
 	if t.Failed() {
@@ -86,10 +103,10 @@ func TestSaleThatGoesWrongFails(t *testing.T) {
 	var stdout, stderr strings.Builder
 	// With stock to spare, each retry on a second process is charged again.
 	status := run(t.Context(), []string{"--buyers", "20"}, &stdout, &stderr)
-	if _, twice := figures(t, stdout.String(), "duplicate charges"); status != 1 || twice != 4 {
+	if twice := figures(t, stdout.String(), "duplicate charges")[sale.PlainLock]; status != 1 || twice != 4 {
 		t.Errorf("the exit status is %d, with %v duplicate charges", status, twice)
 	}
-	match(t, stderr.String(), `went wrong with tierlock on:\norders: 24, and should be 20$`)
+	match(t, stderr.String(), `went wrong with a plain Redis lock:\norders: 24, and should be 20$`)
 	match(t, stderr.String(), `^duplicate charges: 4, and should be 0$`)
 }
 
@@ -117,8 +134,8 @@ func TestGivenRedisIsLeftAsItWas(t *testing.T) {
 	expectReport(t, stdout, 100, 300)
 	expectUntouched()
 
-	s := start(t, "--redis", server.Addr)
-	s.await("with tierlock     ■")
+	s := start(t, "--redis", server.Addr, "--stock", "100", "--buyers", "1000")
+	s.await("tierlock's lock     ■")
 	s.signal(syscall.SIGINT)
 	s.finish(130)
 	expectUntouched()
@@ -172,16 +189,17 @@ func TestServe(t *testing.T) {
 		check(t, err)
 		answers = append(answers, string(answer))
 	}
-	if len(answers) != 5 {
+	if len(answers) != 6 {
 		t.Fatalf("%d commands in:\n%s", len(answers), output)
 	}
 	match(t, answers[0], `(?s)201 Created.*\{"order":1,"charge":1\}`)
 	match(t, answers[1], `(?s)201 Created.*Idempotent-Replayed: true.*\{"order":1,"charge":1\}`)
 	match(t, answers[2], `"left":499,"orders":1,"charges":1`)
 	match(t, answers[3], `\{"order":40,"charge":40\}`)
+	match(t, answers[4], `\{"order":241,"charge":241\}`)
 	var snapshot core.Snapshot
-	check(t, json.Unmarshal([]byte(answers[4]), &snapshot))
-	if len(snapshot.Waits) == 0 || snapshot.Waits[len(snapshot.Waits)-1].Key != "/products/3" {
+	check(t, json.Unmarshal([]byte(answers[5]), &snapshot))
+	if len(snapshot.Waits) == 0 || snapshot.Waits[len(snapshot.Waits)-1].Key != "/products/6" {
 		t.Errorf("the debug page shows no waits of the crowd: %+v", snapshot)
 	}
 
@@ -211,6 +229,9 @@ func TestBadInput(t *testing.T) {
 		{"--buyers 0", 2, `--buyers is 0, and must be from 1 to 20000`},
 		{"--buyers 20001", 2, `--buyers is 20001, and must be from 1 to 20000`},
 		{"--stock -1", 2, `--stock is -1, and must be at least 1`},
+		{"--commit 1", 2, `invalid value "1"`},
+		{"--commit -1ms", 2, `--commit is -1ms, and must be from 0s to 20ms`},
+		{"--commit 1s", 2, `--commit is 1s, and must be from 0s to 20ms`},
 		{"--redis 6379", 2, `--redis: want host:port.*"6379" has no host`},
 		{"--redis http://" + closed, 2, `--redis: want host:port.*scheme`},
 		{"--redis redis://:s3cret@127.0.0.1:port", 2, `--redis: want host:port.*invalid port`},

@@ -20,7 +20,7 @@ func printSlowest(ctx context.Context, w io.Writer, s *sale.Sale, request sale.R
 	if len(spans) == 0 {
 		return fmt.Errorf("no shop has the spans of trace %s", request.TraceID)
 	}
-	fmt.Fprintf(w, "\nIts slowest request, on %s (trace %s):\n\n", request.Shop, request.TraceID)
+	fmt.Fprintf(w, "\nThe slowest request with tierlock's lock, on %s (trace %.8s…):\n\n", request.Shop, request.TraceID)
 	printWaterfall(w, request, spans)
 
 	gap := "\n"

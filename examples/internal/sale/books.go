@@ -1,10 +1,8 @@
 package sale
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -22,6 +20,12 @@ type books struct {
 
 func (b books) key(kind, product string) string { return b.namespace + ":" + kind + ":" + product }
 
+// A purchase is one buyer's wish for one item.
+type purchase struct {
+	product, buyer string
+	commit         time.Duration // how long it takes to commit
+}
+
 // A receipt answers a purchase.
 type receipt struct {
 	Order  int64  `json:"order,omitempty"`
@@ -29,73 +33,64 @@ type receipt struct {
 	Error  string `json:"error,omitempty"`
 }
 
-var errSoldOut = errors.New("sold out")
+const soldOut = "sold out"
 
-// maxDelay bounds ?delay=, which makes the payment slow enough to watch.
-const maxDelay = 10 * time.Second
-
-// buy is the handler, written as if it never ran twice or beside another.
-func (b books) buy(r *http.Request, product string) (int, receipt) {
-	buyer := r.Header.Get(buyerHeader)
-	if buyer == "" {
-		return http.StatusBadRequest, receipt{Error: "name the buyer in the " + buyerHeader + " header"}
-	}
-	delay, err := time.ParseDuration(cmp.Or(r.URL.Query().Get("delay"), "0"))
-	if err != nil || delay < 0 || delay > maxDelay {
-		return http.StatusBadRequest, receipt{Error: fmt.Sprintf("delay must be a duration from 0s to %v", maxDelay)}
-	}
-
-	var done receipt
+// sell answers purchases of one product: a single one, or a batch. It is written as
+// if it never ran twice or beside another. Two calls that overlap read the same
+// stock, and sell the same items.
+func (b books) sell(ctx context.Context, in []purchase) ([]receipt, error) {
+	product, out := in[0].product, slices.Repeat([]receipt{{Error: soldOut}}, len(in))
+	var (
+		buyers                []string // those who get an item
+		commit                time.Duration
+		lastOrder, lastCharge int64
+	)
 	for _, step := range []struct {
 		name string
 		run  func(context.Context) error
 	}{
 		{"deduct stock", func(ctx context.Context) error {
-			return b.deduct(ctx, product)
+			left, err := b.rdb.Get(ctx, b.key("stock", product)).Int()
+			if err != nil || left <= 0 {
+				return err
+			}
+			for _, p := range in[:min(left, len(in))] {
+				buyers, commit = append(buyers, p.buyer), max(commit, p.commit)
+			}
+			return b.rdb.Set(ctx, b.key("stock", product), left-len(buyers), 0).Err()
 		}},
 		{"create order", func(ctx context.Context) (err error) {
-			done.Order, err = b.rdb.RPush(ctx, b.key("orders", product), buyer).Result()
+			lastOrder, err = b.rdb.RPush(ctx, b.key("orders", product), buyers).Result()
 			return err
 		}},
 		{"confirm payment", func(ctx context.Context) (err error) {
-			time.Sleep(delay)
-			done.Charge, err = b.rdb.RPush(ctx, b.key("charges", product), buyer).Result()
+			lastCharge, err = b.rdb.RPush(ctx, b.key("charges", product), buyers).Result()
 			return err
 		}},
+		{"commit", func(context.Context) error {
+			time.Sleep(commit) // Redis writes to memory, where a database would wait for its disk
+			return nil
+		}},
 	} {
-		ctx, span := otel.Tracer("shop").Start(r.Context(), step.name)
+		ctx, span := otel.Tracer("shop").Start(ctx, step.name)
 		err := step.run(ctx)
 		span.End()
-		if err != nil {
-			status, reason := explain(err)
-			return status, receipt{Error: reason}
+		if err != nil || len(buyers) == 0 {
+			return out, err
 		}
 	}
-	return http.StatusCreated, done
-}
-
-// deduct reads the stock and then writes it. Two calls that overlap read the
-// same number, and sell the same item.
-func (b books) deduct(ctx context.Context, product string) error {
-	left, err := b.rdb.Get(ctx, b.key("stock", product)).Int()
-	if err != nil {
-		return err
+	for i := range buyers {
+		later := int64(len(buyers) - 1 - i)
+		out[i] = receipt{Order: lastOrder - later, Charge: lastCharge - later}
 	}
-	if left <= 0 {
-		return errSoldOut
-	}
-	return b.rdb.Set(ctx, b.key("stock", product), left-1, 0).Err()
+	return out, nil
 }
 
 func explain(err error) (status int, reason string) {
-	switch {
-	case errors.Is(err, errSoldOut):
-		return http.StatusConflict, err.Error()
-	case errors.Is(err, redis.Nil):
+	if errors.Is(err, redis.Nil) {
 		return http.StatusNotFound, "no such product"
-	default:
-		return http.StatusInternalServerError, "the books in Redis cannot be reached"
 	}
+	return http.StatusInternalServerError, "the books in Redis cannot be reached"
 }
 
 // A Tally is what the books say of one product, whatever buyers were told.

@@ -82,7 +82,7 @@ func (c *crowd) rush(ctx context.Context) (Result, error) {
 	result, all := c.result, c.requests
 	result.Elapsed = time.Since(start)
 	slices.SortFunc(all, func(a, b Request) int { return cmp.Compare(b.Took, a.Took) })
-	result.Requests, result.Slowest, result.P99 = len(all), all[0], all[len(all)/100].Took
+	result.Slowest, result.P99 = all[0], all[len(all)/100].Took
 	return result, nil
 }
 
@@ -150,7 +150,9 @@ func (c *crowd) send(ctx context.Context, shop Shop, buyer, key string) (answer,
 	var id trace.TraceID
 	_, _ = rand.Read(id[:]) // never fails
 	req.Header.Set("Traceparent", fmt.Sprintf("00-%s-%x-01", id, id[:8]))
-	req.Header.Set("Idempotency-Key", key)
+	if !c.result.NoKeys {
+		req.Header.Set("Idempotency-Key", key)
+	}
 	req.Header.Set(buyerHeader, buyer)
 
 	start := time.Now()

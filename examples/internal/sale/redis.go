@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -56,14 +55,4 @@ func connect(ctx context.Context, address string) (*redis.Client, error) {
 		return nil, fmt.Errorf("cannot use Redis at %s: %w", options.Addr, err)
 	}
 	return rdb, nil
-}
-
-// commandCount is how many commands Redis has run for all its clients,
-// including those inside scripts.
-func commandCount(ctx context.Context, rdb *redis.Client) (int, error) {
-	info := rdb.InfoMap(ctx, "stats")
-	if err := info.Err(); err != nil {
-		return 0, err
-	}
-	return strconv.Atoi(info.Item("Stats", "total_commands_processed"))
 }

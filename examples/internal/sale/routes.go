@@ -17,12 +17,11 @@ import (
 	"github.com/tierlock/tierlock/middleware"
 )
 
-// Each shop serves the same purchase twice: behind tierlock, and under /bare
-// with nothing in front of it. The default lock key is /products/42 in every
-// framework, so all three take turns.
+// Each shop serves the purchase in all four ways, each behind Idempotent. The
+// default lock key is /products/42 in every framework, so all three take turns.
 var frameworks = []struct {
 	name   string
-	routes func(*core.Locker, books) http.Handler
+	routes func(*core.Locker, *till) http.Handler
 }{
 	{"Gin", ginRoutes},
 	{"Echo", echoRoutes},
@@ -35,51 +34,70 @@ const buyerHeader = "X-Buyer"
 
 var caller = middleware.Header(buyerHeader)
 
-func ginRoutes(locker *core.Locker, b books) http.Handler {
-	buy := func(c *gin.Context) { c.JSON(b.buy(c.Request, c.Param("id"))) }
+func ginRoutes(locker *core.Locker, t *till) http.Handler {
+	buy := func(way Way) gin.HandlerFunc {
+		return func(c *gin.Context) { t.buy(way, c.Writer, c.Request, c.Param("id")) }
+	}
 
 	gin.SetMode(gin.ReleaseMode)
 	router := gin.New()
 	router.GET("/debug/tierlock", gin.WrapH(httplock.Debug(locker)))
-	router.GET("/products/:id", func(c *gin.Context) { c.JSON(b.show(c.Request, c.Param("id"))) })
+	router.GET("/products/:id", func(c *gin.Context) { c.JSON(t.show(c.Request, c.Param("id"))) })
 
-	traced := router.Group("", otelgin.Middleware("shop"))
-	traced.POST("/bare/products/:id/buy", buy)
-	traced.POST("/products/:id/buy", ginlock.Idempotent(locker, caller), ginlock.Lock(locker), buy)
+	sales := router.Group("", otelgin.Middleware("shop"), ginlock.Idempotent(locker, caller))
+	sales.POST("/bare/products/:id/buy", buy(NoLock))
+	sales.POST("/plain/products/:id/buy", buy(PlainLock))
+	sales.POST("/products/:id/buy", ginlock.Lock(locker), buy(Lock))
+	sales.POST("/batch/products/:id/buy", buy(Batch))
 	return router
 }
 
-func echoRoutes(locker *core.Locker, b books) http.Handler {
-	buy := func(c echo.Context) error { return c.JSON(b.buy(c.Request(), c.Param("id"))) }
+func echoRoutes(locker *core.Locker, t *till) http.Handler {
+	buy := func(way Way) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			t.buy(way, c.Response(), c.Request(), c.Param("id"))
+			return nil
+		}
+	}
 
 	router := echo.New()
 	router.GET("/debug/tierlock", echo.WrapHandler(httplock.Debug(locker)))
-	router.GET("/products/:id", func(c echo.Context) error { return c.JSON(b.show(c.Request(), c.Param("id"))) })
+	router.GET("/products/:id", func(c echo.Context) error { return c.JSON(t.show(c.Request(), c.Param("id"))) })
 
-	traced := router.Group("", otelecho.Middleware("shop"))
-	traced.POST("/bare/products/:id/buy", buy)
-	traced.POST("/products/:id/buy", buy, echolock.Idempotent(locker, caller), echolock.Lock(locker))
+	sales := router.Group("", otelecho.Middleware("shop"), echolock.Idempotent(locker, caller))
+	sales.POST("/bare/products/:id/buy", buy(NoLock))
+	sales.POST("/plain/products/:id/buy", buy(PlainLock))
+	sales.POST("/products/:id/buy", buy(Lock), echolock.Lock(locker))
+	sales.POST("/batch/products/:id/buy", buy(Batch))
 	return router
 }
 
-func httpRoutes(locker *core.Locker, b books) http.Handler {
-	buy := jsonHandler(b.buy)
+func httpRoutes(locker *core.Locker, t *till) http.Handler {
+	buy := func(way Way) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { t.buy(way, w, r, r.PathValue("id")) })
+	}
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /debug/tierlock", httplock.Debug(locker))
-	mux.Handle("GET /products/{id}", jsonHandler(b.show))
+	mux.Handle("GET /products/{id}", jsonHandler(t.show))
 
-	traced := otelhttp.NewMiddleware("shop")
-	mux.Handle("POST /bare/products/{id}/buy", traced(buy))
-	mux.Handle("POST /products/{id}/buy", traced(httplock.Idempotent(locker, caller)(httplock.Lock(locker)(buy))))
+	traced, once := otelhttp.NewMiddleware("shop"), httplock.Idempotent(locker, caller)
+	mux.Handle("POST /bare/products/{id}/buy", traced(once(buy(NoLock))))
+	mux.Handle("POST /plain/products/{id}/buy", traced(once(buy(PlainLock))))
+	mux.Handle("POST /products/{id}/buy", traced(once(httplock.Lock(locker)(buy(Lock)))))
+	mux.Handle("POST /batch/products/{id}/buy", traced(once(buy(Batch))))
 	return mux
 }
 
 func jsonHandler[T any](answer func(r *http.Request, id string) (int, T)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		status, body := answer(r, r.PathValue("id"))
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(status)
-		_ = json.NewEncoder(w).Encode(body) // fails only if the buyer has left
+		writeJSON(w, status, body)
 	})
+}
+
+func writeJSON[T any](w http.ResponseWriter, status int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the buyer has left
 }

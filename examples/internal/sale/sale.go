@@ -2,13 +2,14 @@
 // net/http, sell one stock to buyers who double-click and retry.
 //
 // The stock, orders and charges are in Redis. The locks may be in any back end.
-// Read routes.go for how each framework uses tierlock, books.go for the handler
-// that it protects, and crowd.go for the buyers.
+// Read routes.go for how each framework uses tierlock, till.go for the four ways
+// to sell, books.go for the work that they protect, and crowd.go for the buyers.
 package sale
 
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -93,9 +94,11 @@ const MaxBuyers = 20_000
 
 // A Plan describes one run.
 type Plan struct {
-	Stock   int
-	Buyers  int  // 1 to MaxBuyers
-	Guarded bool // with tierlock
+	Way    Way
+	Stock  int
+	Buyers int           // 1 to MaxBuyers
+	Commit time.Duration // what a commit takes
+	NoKeys bool          // buyers send no Idempotency-Key
 	// Progress, if not nil, is told how many buyers are done, one call at a time.
 	Progress func(done int)
 }
@@ -107,12 +110,10 @@ func (s *Sale) Run(ctx context.Context, plan Plan) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	c := &crowd{client: s.client, shops: s.Shops, path: "/products/" + product + "/buy", result: Result{Plan: plan}}
-	if !plan.Guarded {
-		c.path = "/bare" + c.path
-	}
+	path := fmt.Sprintf("%s/products/%s/buy?delay=%dns", ways[plan.Way].prefix, product, plan.Commit)
+	c := &crowd{client: s.client, shops: s.Shops, path: path, result: Result{Plan: plan}}
 
-	before, err := commandCount(ctx, s.books.rdb)
+	before, err := s.load(ctx)
 	if err != nil {
 		return Result{}, err
 	}
@@ -120,13 +121,27 @@ func (s *Sale) Run(ctx context.Context, plan Plan) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	after, err := commandCount(ctx, s.books.rdb)
+	after, err := s.load(ctx)
 	if err != nil {
 		return Result{}, err
 	}
-	result.Commands = after - before - 1 // the first count was a command too
+	result.Load = after.since(before)
 	result.Tally, err = s.books.tally(ctx, product)
 	return result, err
+}
+
+func getJSON[T any](ctx context.Context, client *http.Client, url string) (value T, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return value, err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return value, err
+	}
+	defer resp.Body.Close()
+	err = json.NewDecoder(resp.Body).Decode(&value)
+	return value, err
 }
 
 // A Result is what one run measured.
@@ -134,10 +149,9 @@ type Result struct {
 	Plan
 	Tally
 
-	Requests int
 	Replays  int // responses marked Idempotent-Replayed
 	Confused int // buyers who got two different answers for one purchase
-	Commands int // run by Redis meanwhile, for any client
+	Load     Load
 	Elapsed  time.Duration
 	P99      time.Duration // of one request, as its buyer saw it
 	Slowest  Request
@@ -146,8 +160,9 @@ type Result struct {
 // Oversold is how many orders there are no goods for.
 func (r Result) Oversold() int { return max(0, r.Orders-r.Stock) }
 
-// PerSecond is the rate of requests.
-func (r Result) PerSecond() float64 { return float64(r.Requests) / r.Elapsed.Seconds() }
+// PerSecond is the rate at which buyers got their final answers. A request that
+// has to be sent again adds nothing to it.
+func (r Result) PerSecond() float64 { return float64(r.Buyers) / r.Elapsed.Seconds() }
 
 // Check returns an error for each way in which the sale went wrong.
 func (r Result) Check() error {

@@ -15,11 +15,11 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	sale.Play(func(ctx context.Context, namespace, store string, rdb *redis.Client) (*core.Locker, error) {
+	sale.Play(func(ctx context.Context, namespace, store string, locks, records *redis.Client) (*core.Locker, error) {
 		if store != "redis" {
 			return nil, errors.New("no such store")
 		}
-		return sale.OnRedis(ctx, namespace, store, rdb)
+		return sale.OnRedis(ctx, namespace, store, locks, records)
 	})
 	m.Run()
 }
@@ -41,7 +41,7 @@ func TestEachFrameworkTracesTheWholePurchase(t *testing.T) {
 	// A lone buyer goes to the second shop, so rotating them reaches each.
 	for range s.Shops {
 		s.Shops = append(s.Shops[1:], s.Shops[0])
-		result, err := s.Run(t.Context(), sale.Plan{Stock: 1, Buyers: 1, Guarded: true})
+		result, err := s.Run(t.Context(), sale.Plan{Way: sale.Lock, Stock: 1, Buyers: 1})
 		if err := errors.Join(err, result.Check()); err != nil {
 			t.Fatal(err)
 		}
@@ -51,7 +51,7 @@ func TestEachFrameworkTracesTheWholePurchase(t *testing.T) {
 		}
 		for _, name := range []string{
 			"tierlock.once", "tierlock.lease_wait", "tierlock.hold", "tierlock.release",
-			"deduct stock", "create order", "confirm payment",
+			"deduct stock", "create order", "confirm payment", "commit",
 		} {
 			if !slices.ContainsFunc(spans, func(span sale.Span) bool { return span.Name == name }) {
 				t.Errorf("%s has no span %s", spans[0].Shop, name)
@@ -59,9 +59,11 @@ func TestEachFrameworkTracesTheWholePurchase(t *testing.T) {
 		}
 	}
 
-	result, err := s.Run(t.Context(), sale.Plan{Stock: 30, Buyers: 90, Guarded: true})
-	if err := errors.Join(err, result.Check()); err != nil {
-		t.Error(err)
+	for _, way := range []sale.Way{sale.PlainLock, sale.Lock, sale.Batch} {
+		result, err := s.Run(t.Context(), sale.Plan{Way: way, Stock: 30, Buyers: 90})
+		if err := errors.Join(err, result.Check()); err != nil {
+			t.Errorf("%s: %v", way, err)
+		}
 	}
 }
 

@@ -22,12 +22,14 @@ import (
 )
 
 // A NewLocker makes the Locker of one shop, in that shop's process. It gets
-// [Config.Store], and a client of the Redis that has the books.
-type NewLocker func(ctx context.Context, namespace, store string, rdb *redis.Client) (*core.Locker, error)
+// [Config.Store], and two clients of the Redis that has the books. What they send
+// is counted as the cost of the lock, and of idempotency.
+type NewLocker func(ctx context.Context, namespace, store string, locks, records *redis.Client) (*core.Locker, error)
 
-// OnRedis is the [NewLocker] that keeps locks and records beside the books.
-func OnRedis(_ context.Context, namespace, _ string, rdb *redis.Client) (*core.Locker, error) {
-	return core.New(namespace, redislease.New(rdb))
+// OnRedis is the [NewLocker] that keeps locks and records beside the books. A real
+// shop needs only one client, and no WithRecords.
+func OnRedis(_ context.Context, namespace, _ string, locks, records *redis.Client) (*core.Locker, error) {
+	return core.New(namespace, redislease.New(locks), core.WithRecords(redislease.New(records)))
 }
 
 // A Shop is one server process.
@@ -104,18 +106,23 @@ func runShop(ctx context.Context, b briefing, newLocker NewLocker) error {
 	otel.SetTracerProvider(sdktrace.NewTracerProvider(
 		sdktrace.WithSampler(sdktrace.AlwaysSample()), sdktrace.WithSyncer(spans)))
 
-	rdb, err := connect(ctx, b.Redis)
-	if err != nil {
-		return err
+	var stock, locks, records meter
+	for _, m := range []*meter{&stock, &locks, &records} {
+		if err := m.connect(ctx, b.Redis); err != nil {
+			return err
+		}
+		defer m.rdb.Close()
 	}
-	defer rdb.Close()
-	locker, err := newLocker(ctx, b.Namespace, b.Store, rdb)
+	locker, err := newLocker(ctx, b.Namespace, b.Store, locks.rdb, records.rdb)
 	if err != nil {
 		return err
 	}
 
 	mux := http.NewServeMux()
-	mux.Handle("/", framework.routes(locker, books{rdb, b.Namespace}))
+	mux.Handle("/", framework.routes(locker, newTill(books{stock.rdb, b.Namespace}, locker, locks.rdb)))
+	mux.Handle("GET /debug/load", jsonHandler(func(*http.Request, string) (int, Load) {
+		return http.StatusOK, Load{Lock: locks.count(), Books: stock.count(), Idempotency: records.count()}
+	}))
 	mux.Handle("GET /debug/traces/{id}", jsonHandler(spans.show))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

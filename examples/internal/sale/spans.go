@@ -2,7 +2,6 @@ package sale
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -73,7 +72,7 @@ func (r *recorder) show(_ *http.Request, traceID string) (int, []Span) {
 func (s *Sale) Trace(ctx context.Context, id string) ([]Span, error) {
 	var all []Span
 	for _, shop := range s.Shops {
-		spans, err := s.spansAt(ctx, shop.URL+"/debug/traces/"+id)
+		spans, err := getJSON[[]Span](ctx, s.client, shop.URL+"/debug/traces/"+id)
 		if err != nil {
 			return nil, fmt.Errorf("asking the %s shop for spans: %w", shop.Framework, err)
 		}
@@ -81,19 +80,4 @@ func (s *Sale) Trace(ctx context.Context, id string) ([]Span, error) {
 	}
 	slices.SortStableFunc(all, func(a, b Span) int { return a.Start.Compare(b.Start) })
 	return all, nil
-}
-
-func (s *Sale) spansAt(ctx context.Context, url string) ([]Span, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return nil, err
-	}
-	resp, err := s.client.Do(req)
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-	var spans []Span
-	err = json.NewDecoder(resp.Body).Decode(&spans)
-	return spans, err
 }
