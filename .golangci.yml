@@ -49,7 +49,7 @@ linters:
             - go.opentelemetry.io/otel/trace
         batch:
           list-mode: strict
-          files: ["**/core/batch/**", "!$test"]
+          files: ["**/core/batch/*.go", "!$test"]
           allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/core/internal/hooks$]
         redislease:
           list-mode: strict

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -73,5 +74,24 @@ func TestTheFencingExampleIsTheOneThatIsTested(t *testing.T) {
 	_, shown, _ := strings.Cut(files(t, "guarantees.md")[filepath.Join("..", "docs", "guarantees.md")], "```go\n")
 	if shown, _, _ = strings.Cut(shown, "```"); shown == "" || !strings.Contains(tested, shown) {
 		t.Errorf("the test does not have this:\n%s", shown)
+	}
+}
+
+// The page marks these blocks golang. They need the example's own module, which
+// compiles and tests them, so TestSnippetsCompile passes them by.
+func TestTheBatchExampleIsTheOneThatIsTested(t *testing.T) {
+	var shown []string
+	for _, m := range fence.FindAllStringSubmatch(files(t, "batches.md")[filepath.Join("..", "docs", "batches.md")], -1) {
+		if m[1] == "golang" || strings.HasPrefix(m[2], "CREATE") {
+			shown = append(shown, m[2])
+		}
+	}
+	var tested []string
+	for _, name := range []string{"schema.sql", "sell.go", "shop.go"} {
+		text := files(t, name)[filepath.Join("..", "core", "batch", "example", name)]
+		tested = append(tested, regexp.MustCompile(`(?s)\Apackage .*?\n\)\n\n`).ReplaceAllString(text, ""))
+	}
+	if !slices.Equal(shown, tested) {
+		t.Errorf("docs/batches.md should have these blocks:\n\n%s", strings.Join(tested, "\n----\n\n"))
 	}
 }

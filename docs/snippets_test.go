@@ -25,7 +25,7 @@ const root = "github.com/tierlock/tierlock/"
 var (
 	common = map[string]string{
 		"context": "context", "errors": "errors", "http": "net/http", "sql": "database/sql", "testing": "testing", "time": "time",
-		"core": root + "core", "redislease": root + "core/redislease", "backendtest": root + "core/backendtest",
+		"core": root + "core", "batch": root + "core/batch", "redislease": root + "core/redislease", "backendtest": root + "core/backendtest",
 		"middleware": root + "middleware", "ginlock": root + "ginlock", "echolock": root + "echolock", "httplock": root + "httplock",
 		"redis": "github.com/redis/go-redis/v9", "gin": "github.com/gin-gonic/gin", "echo": "github.com/labstack/echo/v4",
 	}
