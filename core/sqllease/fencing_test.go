@@ -19,16 +19,22 @@ const createStock = `CREATE TABLE stock (
 	fence BIGINT NOT NULL DEFAULT 0
 )`
 
-var errFenced = errors.New("a later holder has taken the row")
+var errFenced = errors.New("the fence refused the token")
 
 // sellOne reads, decides and writes. It raises the fence before it reads, so
 // that no earlier holder can write between its read and its write.
 func sellOne(ctx context.Context, db *sql.DB, token int64, decide func()) error {
-	if err := fenced(db.ExecContext(ctx, `UPDATE stock SET fence = $1 WHERE id = 42 AND fence < $1`, token)); err != nil {
+	if token == 0 {
+		return errFenced // a shared or degraded guard
+	}
+	if _, err := db.ExecContext(ctx, `UPDATE stock SET fence = $1 WHERE id = 42 AND fence < $1`, token); err != nil {
 		return err
 	}
 	var units int
-	if err := db.QueryRowContext(ctx, `SELECT units FROM stock WHERE id = 42`).Scan(&units); err != nil {
+	err := db.QueryRowContext(ctx, `SELECT units FROM stock WHERE id = 42 AND fence = $1`, token).Scan(&units)
+	if errors.Is(err, sql.ErrNoRows) {
+		return errFenced
+	} else if err != nil {
 		return err
 	}
 	decide() // a process that freezes here may wake up without the lock
@@ -46,31 +52,68 @@ func fenced(result sql.Result, err error) error {
 	return errFenced
 }
 
-// sellOneMySQL is sellOne with MySQL's placeholders. MySQL counts only the rows
-// whose values changed, which these statements always do; one that may write
-// the same values again needs clientFoundRows=true in the DSN.
+// sellOneMySQL is sellOne with MySQL's placeholders.
 func sellOneMySQL(ctx context.Context, db *sql.DB, token int64, decide func()) error {
-	if err := fenced(db.ExecContext(ctx, `UPDATE stock SET fence = ? WHERE id = 42 AND fence < ?`, token, token)); err != nil {
+	if token == 0 {
+		return errFenced
+	}
+	if _, err := db.ExecContext(ctx, `UPDATE stock SET fence = ? WHERE id = 42 AND fence < ?`, token, token); err != nil {
 		return err
 	}
 	var units int
-	if err := db.QueryRowContext(ctx, `SELECT units FROM stock WHERE id = 42`).Scan(&units); err != nil {
+	err := db.QueryRowContext(ctx, `SELECT units FROM stock WHERE id = 42 AND fence = ?`, token).Scan(&units)
+	if errors.Is(err, sql.ErrNoRows) {
+		return errFenced
+	} else if err != nil {
 		return err
 	}
 	decide()
 	return fenced(db.ExecContext(ctx, `UPDATE stock SET units = ? WHERE id = 42 AND fence = ?`, units-1, token))
 }
 
+// stockTen gives the row 10 units, and returns the sellOne for its database.
+func stockTen(s *store) func(context.Context, *sql.DB, int64, func()) error {
+	s.exec(createStock)
+	s.exec(`INSERT INTO stock (id, units) VALUES (42, 10)`)
+	if s.Dialect == sqllease.MySQL {
+		return sellOneMySQL
+	}
+	return sellOne
+}
+
+func TestFencingAcceptsOneTokenTwice(t *testing.T) {
+	t.Parallel()
+	eachServer(t, func(t *testing.T, srv *server) {
+		s := srv.newStore(t)
+		sell := stockTen(s)
+		const token = 1<<60 + 2 // as a double, it equals its neighbours
+		for _, step := range []struct {
+			what  string
+			token int64
+			want  error
+			left  int
+		}{
+			{"the token 0 on a new row", 0, errFenced, 10},
+			{"a holder", token, nil, 9},
+			{"the same holder", token, nil, 8},
+			{"an earlier holder", token - 1, errFenced, 8},
+			{"the token 0", 0, errFenced, 8},
+			{"the next holder", token + 1, nil, 7},
+			{"the first holder again", token, errFenced, 7},
+		} {
+			err := sell(t.Context(), s.db, step.token, func() {})
+			if left := selectOne[int](s, `SELECT units FROM stock`); !errors.Is(err, step.want) || left != step.left {
+				t.Errorf("%s got %v and left %d, want %v and %d", step.what, err, left, step.want, step.left)
+			}
+		}
+	})
+}
+
 func TestFencingRefusesAStaleHolder(t *testing.T) {
 	t.Parallel()
 	eachServer(t, func(t *testing.T, srv *server) {
 		s := srv.newStore(t)
-		s.exec(createStock)
-		s.exec(`INSERT INTO stock (id, units) VALUES (42, 10)`)
-		sell := sellOne
-		if s.Dialect == sqllease.MySQL {
-			sell = sellOneMySQL
-		}
+		sell := stockTen(s)
 
 		// Nothing here heeds a guard's context, as a frozen process cannot.
 		ctx := t.Context()
