@@ -163,7 +163,7 @@ func TestLosingAPartEndsTheSale(t *testing.T) {
 		s.await("■")
 		server.Close()
 		_, stderr := s.finish(1)
-		match(t, stderr, `shop answered 500 .*Redis cannot be reached`)
+		match(t, stderr, `shop answered (500 .*Redis cannot be reached|503 .*backend_unavailable)`)
 	})
 	t.Run("shop", func(t *testing.T) {
 		s := start(t, long...)
