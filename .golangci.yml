@@ -33,20 +33,73 @@ linters:
       rules:
         core:
           list-mode: strict
-          files:
-            - "**/core/*.go"
-            - "**/core/internal/**"
-            - "!**/core/internal/testrig/**"
-            - "!$test"
+          files: ["**/core/*.go", "!$test"]
           allow:
             - $gostd
-            - github.com/dgraph-io/ristretto/v2$
             - github.com/tierlock/tierlock/core/internal
+            - go.opentelemetry.io/otel/metric$
+            - go.opentelemetry.io/otel/trace$
+          deny:
+            - pkg: github.com/tierlock/tierlock/core/internal/testrig
+        # The packages under core know neither core nor each other, only the leaves below.
+        keylock:
+          list-mode: strict
+          files: ["**/core/internal/keylock/*.go", "**/core/internal/rwqueue/*.go", "**/core/internal/lease/*.go", "!$test"]
+          allow:
+            - errors$
+            - fmt$
+            - iter$
+            - math$
+            - slices$
+            - time$
+            - github.com/tierlock/tierlock/core/internal/errs$
+            - github.com/tierlock/tierlock/core/internal/lease$
+            - github.com/tierlock/tierlock/core/internal/rwqueue$
+        once:
+          list-mode: strict
+          files: ["**/core/internal/once/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/tierlock/tierlock/core/internal/errs$
+            - github.com/tierlock/tierlock/core/internal/lease$
+            - github.com/tierlock/tierlock/core/internal/pool$
+            - github.com/tierlock/tierlock/core/internal/record$
+            - github.com/tierlock/tierlock/core/internal/tasks$
+        retry:
+          list-mode: strict
+          files: ["**/core/internal/retry/*.go", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core/internal/errs$, github.com/tierlock/tierlock/core/internal/tasks$]
+        telemetry:
+          list-mode: strict
+          files: ["**/core/internal/telemetry/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/tierlock/tierlock/core/internal/errs$
+            - github.com/tierlock/tierlock/core/internal/lease$
+            - github.com/tierlock/tierlock/core/internal/quietlog$
             - go.opentelemetry.io/otel$
             - go.opentelemetry.io/otel/attribute
             - go.opentelemetry.io/otel/codes
             - go.opentelemetry.io/otel/metric
             - go.opentelemetry.io/otel/trace
+        memstore:
+          list-mode: strict
+          files: ["**/core/internal/memstore/*.go", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core/internal/rwqueue$]
+        hooks:
+          list-mode: strict
+          files: ["**/core/internal/hooks/*.go", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core/internal/lease$, go.opentelemetry.io/otel/trace$]
+        leaves:
+          list-mode: strict
+          files:
+            - "**/core/internal/errs/*.go"
+            - "**/core/internal/pool/*.go"
+            - "**/core/internal/quietlog/*.go"
+            - "**/core/internal/record/*.go"
+            - "**/core/internal/tasks/*.go"
+            - "!$test"
+          allow: [$gostd, github.com/dgraph-io/ristretto/v2$]
         batch:
           list-mode: strict
           files: ["**/core/batch/*.go", "!$test"]

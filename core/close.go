@@ -21,15 +21,16 @@ const closeGrace = 100 * time.Millisecond
 // Close leaves the back end's client open. It may be called more than once.
 func (l *Locker) Close(ctx context.Context) error {
 	l.closing.Store(true)
-	l.table.each(func(e *entry, now time.Duration) {
-		e.refuseAllLocked(now, func(*hold) error { return ErrClosed })
-		e.proceedLocked(now)
+	l.table.each(func(e *entry) {
+		now := l.now()
+		e.machine.RefuseAll(ErrClosed, now)
+		e.stepLocked(now)
 	})
-	l.onces.wakeAll()
+	l.onces.Drain()
 
 	var err error
 	if !l.drain(ctx, l.idle) {
-		if n := l.cutOff(); n > 0 {
+		if n := l.abandon(); n > 0 {
 			err = fmt.Errorf("tierlock: closed while %d holders were still running: %w", n, ctx.Err())
 		}
 		grace, cancel := context.WithTimeout(l.ctx, closeGrace)
@@ -44,7 +45,7 @@ func (l *Locker) Close(ctx context.Context) error {
 func (l *Locker) drain(ctx context.Context, done func() bool) bool {
 	for !done() {
 		select {
-		case <-l.drained:
+		case <-l.progress:
 		case <-l.ctx.Done(): // another Close got there first
 			return true
 		case <-ctx.Done():
@@ -58,7 +59,7 @@ func (l *Locker) drain(ctx context.Context, done func() bool) bool {
 func (l *Locker) progressed() {
 	if l.closing.Load() {
 		select {
-		case l.drained <- struct{}{}:
+		case l.progress <- struct{}{}:
 		default:
 		}
 	}
@@ -66,35 +67,34 @@ func (l *Locker) progressed() {
 
 // idle reports whether nothing is held, running or owed to a reachable store.
 func (l *Locker) idle() bool {
-	return l.table.empty() && l.onces.empty() && !l.locks.owes() && !l.records.owes()
+	return l.table.empty() && l.onces.Idle() && !l.locks.Pending() && !l.records.Pending()
 }
 
 // settled reports whether no call about a lock is on its way to the store.
 func (l *Locker) settled() bool {
 	settled := true
-	l.table.each(func(e *entry, _ time.Duration) { settled = settled && !e.calling })
+	l.table.each(func(e *entry) { settled = settled && !e.machine.Calling() })
 	return settled
 }
 
-// cutOff tells everyone who is still running, and counts them.
-func (l *Locker) cutOff() (running int) {
+// abandon tells everyone who is still running, and counts them.
+func (l *Locker) abandon() (running int) {
 	l.abandoned.Store(true)
-	l.table.each(func(e *entry, now time.Duration) {
-		running += e.root.holders.len
-		for h := range e.root.holders.all() {
-			e.loseLocked(h, lossClosed, now)
-		}
-		e.held = lease{} // never to be released
+	l.table.each(func(e *entry) {
+		now := l.now()
+		running += e.machine.Queue().NumHolders()
+		e.machine.Abandon(now)
+		e.stepLocked(now)
 	})
-	return running + l.cutOffAttempts()
+	return running + l.onces.Abandon()
 }
 
 // stop ends the Locker's goroutines. It copes with a Locker that is half made.
 func (l *Locker) stop() error {
 	l.cancel()
-	l.keeper.stop()
+	l.renewer.stop()
 	l.tasks.Wait()
-	err := l.metrics.stop()
+	err := l.telemetry.Close()
 	if l.locks != nil {
 		err = errors.Join(err, l.locks.session.Close())
 	}
@@ -105,6 +105,8 @@ func (l *Locker) stop() error {
 	if l.pool != nil {
 		l.pool.Close()
 	}
-	l.onces.close()
+	if l.onces != nil {
+		l.onces.Close()
+	}
 	return err
 }

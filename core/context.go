@@ -22,6 +22,33 @@ func GuardFrom(ctx context.Context) (*Guard, bool) {
 	return nil, false
 }
 
+// Holds reports whether ctx comes from a guard of this Locker that has the key, in
+// either mode, and has not been unlocked. A call that locks the key with ctx would
+// re-enter. That stays so after a lost lease, which ends ctx.
+func (l *Locker) Holds(ctx context.Context, key string) bool {
+	return l.heldBy(innermostGuard(ctx), key) != nil
+}
+
+// heldBy returns the hold on key of the innermost guard that has one, from g outwards.
+// Under the mutex of the key's shard, that hold cannot end.
+func (l *Locker) heldBy(g *Guard, key string) *hold {
+	for ; g != nil; g = g.enclosing {
+		if g.locker != l || g.is(unlocked) {
+			continue
+		}
+		if h := g.holdOn(key); h != nil {
+			return h
+		}
+	}
+	return nil
+}
+
+// hiddenContext returns the context that ctx has under [ContextKey], or nil.
+func hiddenContext(ctx context.Context) context.Context {
+	hidden, _ := ctx.Value(ContextKey).(context.Context)
+	return hidden
+}
+
 func innermostGuard(ctx context.Context) *Guard {
 	found := ctx.Value(ContextKey)
 	if c, ok := found.(*guardContext); ok {
@@ -36,7 +63,7 @@ func innermostGuard(ctx context.Context) *Guard {
 
 // A guardContext is a Guard seen as a context. It behaves as one from
 // context.WithCancelCause, but makes that only when somebody waits on it or it
-// has ended, which keeps a short section to one allocation.
+// has ended, which saves a short section several allocations.
 type guardContext Guard
 
 func (c *guardContext) Deadline() (time.Time, bool) { return c.parent.Deadline() }
@@ -73,8 +100,8 @@ func (c *guardContext) String() string { return "tierlock.Guard.Context" }
 
 // base is the caller's context, with the hold span if there is one.
 func (g *Guard) base() context.Context {
-	if span := g.holdSpan(); span != nil {
-		return span.ctx
+	if ctx := g.trace.HoldContext(); ctx != nil {
+		return ctx
 	}
 	return g.parent
 }

@@ -24,7 +24,7 @@ func heap() int64 {
 }
 
 func lockAndUnlock(tb testing.TB, l *core.Locker) {
-	g, err := l.Lock(context.Background(), "stock:42", core.Named("buy"))
+	g, err := l.Lock(tb.Context(), "stock:42", core.Named("buy"))
 	if err == nil {
 		err = g.Unlock()
 	}
@@ -33,10 +33,12 @@ func lockAndUnlock(tb testing.TB, l *core.Locker) {
 	}
 }
 
-// The one allocation is the Guard, so telemetry without a provider makes none.
-func TestAnUncontendedSectionAllocatesOnce(t *testing.T) {
-	l := newLocker(t, core.InProcess())
-	want(t, "allocations", testing.AllocsPerRun(1000, func() { lockAndUnlock(t, l) }), 1)
+// Every back end is called in this way, so these are all that core adds to a section:
+// the guard, its channel, and the two of the context in which the store is asked.
+// Telemetry without a provider makes none.
+func TestAnUncontendedSectionAllocatesFourTimes(t *testing.T) {
+	l := newLocker(t, basic{core.InProcess()})
+	want(t, "allocations", testing.AllocsPerRun(1000, func() { lockAndUnlock(t, l) }), 4)
 }
 
 func TestAWaiterCostsUnderAKibibyteAndNoGoroutine(t *testing.T) {

@@ -1,248 +1,207 @@
 package core
 
 import (
-	"errors"
 	"time"
+
+	"github.com/tierlock/tierlock/core/internal/keylock"
+	"github.com/tierlock/tierlock/core/internal/lease"
+	"github.com/tierlock/tierlock/core/internal/rwqueue"
+	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
-// An entry is all that the process knows about one key. Its shard's mutex guards
-// it. Each event (an arrival, an unlock, an answer, a timer) changes a little and
-// then calls advanceLocked, which alone grants the key and decides what the store
-// must be told.
+// An entry drives one key's state machine, and owns what that lacks: the mutex, which
+// is its shard's, the timer, and the goroutine that calls the store. Every event goes
+// the same way: lock, give the machine the event, stepLocked, unlock.
 type entry struct {
-	shard  *shard
-	locker *Locker
-	drops  []drop      // tickets to release, oldest first
-	poll   *time.Timer // for asking again; made on demand
+	locker  *Locker
+	shard   *shard
+	machine keylock.Key[*hold]
+	timer   *time.Timer // made on demand
+	run     func()      // e.makeCalls, bound once so that starting it allocates nothing
 	keyState
 }
 
 // keyState is the part of an entry that is zero when it is retired.
 type keyState struct {
-	key  string
-	hash uint64
-	root gate
-
-	held  lease   // the ticket that the process has been granted, if any
-	asked request // the ticket that it is asking for, if any
-	line          // how its calls to the store are going
-
-	parked   int   // waiters in root that count against the limits
-	watchers int   // optimistic reads in progress
-	writes   int64 // exclusive grants, for those reads to compare
-	usage    usage
-	blame    *blame // nil until a traced hold ends
+	key     string
+	call    ticketCall    // in flight; its goroutine reads it with no mutex
+	tickAt  time.Duration // when the timer fires, or zero
+	waiters int           // who count against the limit for one key
+	opener  *hold         // who is not counted yet, as the key may be free
+	readers int           // optimistic reads in progress
+	writes  int64         // exclusive grants, for those reads to compare
+	usage   usage
+	past    telemetry.PastHolders
 }
 
-// A lease is a granted ticket. It covers every holder at the root that is
-// neither degraded nor lost.
-type lease struct {
-	id           uint64 // zero if there is none
-	epoch        int64
-	shared, lost bool
-	fresh        bool // granted by the event that is being handled
-	handoffs     int
-	granted      time.Duration
-	confirmed    time.Duration // when the last call that prolonged it was sent
-	renewAt      time.Duration
+func newEntry(l *Locker, s *shard) *entry {
+	e := &entry{locker: l, shard: s}
+	e.run = e.makeCalls
+	e.machine.Reset(&l.keys)
+	return e
 }
 
-func (e *entry) untilLocked() time.Duration { return e.held.confirmed + e.locker.trusted() }
-
-// proceedLocked acts on an event, and leaves any store call to a goroutine.
-func (e *entry) proceedLocked(now time.Duration) {
-	e.advanceLocked(now)
-	e.dispatchLocked(now)
-}
-
-// advanceLocked grants the key to whoever may have it, and plans the store calls
-// that the rest need. The caller must go on to dispatchLocked.
-func (e *entry) advanceLocked(now time.Duration) {
-	e.checkLeaseLocked(now)
-	e.admitLocked(now)
-	if e.root.triers > 0 && e.refuseTriersLocked(now) {
-		e.admitLocked(now)
-	}
-	e.held.fresh = false
-	e.planLocked(now)
-}
-
-// admitLocked serves the front of the queue until somebody has to wait.
-func (e *entry) admitLocked(now time.Duration) {
-	for h := e.root.queue.front; h != nil && e.root.admits(h); h = e.root.queue.front {
-		if e.coversLocked(h, now) {
-			e.grantLeaseLocked(h, now)
-			continue
-		}
-		switch outage := e.outageLocked(now); {
-		case outage == nil:
-			return
-		case h.guard.local:
-			h.degraded = true
-			e.grantLocked(h, now)
-			e.refuseStrictLocked(outage, now)
-		default:
-			e.refuseLocked(h, outage, now)
-		}
+// stepLocked follows every event. It passes on what the machine has decided, and
+// starts the call to the store that is due, if any.
+func (e *entry) stepLocked(now keylock.Now) {
+	if e.settleLocked(now) {
+		e.locker.tasks.Add()
+		go e.run()
 	}
 }
 
-// coversLocked reports whether h may start on the present lease.
-//
-// A reader never starts on an exclusive lease, though that would be safe: it
-// would keep later readers out for as long as it ran.
-func (e *entry) coversLocked(h *hold, now time.Duration) bool {
-	held, l := &e.held, e.locker
-	if held.id == 0 || held.lost || held.shared != h.guard.shared {
+// settleLocked is stepLocked, but only reports whether e.call must now be made.
+func (e *entry) settleLocked(now keylock.Now) (call bool) {
+	e.machine.Effects(e.applyLocked)
+	if h := e.opener; h != nil && !e.machine.Unopposed(&h.Request) {
+		if e.opener = nil; h.Waiting() {
+			e.countWaiterLocked(h, now)
+			e.machine.Effects(e.applyLocked)
+		}
+	}
+	next := e.machine.Next()
+	if next.Idle && e.waiters == 0 && e.readers == 0 {
+		e.retireLocked()
 		return false
 	}
-	return held.fresh ||
-		held.handoffs < l.handoffs && now-held.granted < l.handoffTime && e.untilLocked()-now >= l.renewal()
+	e.armLocked(next.TickAt, now.Time)
+	switch {
+	case next.Call:
+		e.planCallLocked(e.machine.StartCall(), now.Time)
+	case next.Interrupt:
+		e.call.interrupt.Fire()
+	}
+	return next.Call
 }
 
-func (e *entry) grantLeaseLocked(h *hold, now time.Duration) {
-	if e.held.fresh {
-		h.leased, h.onLease = true, max(h.arrived, e.askedSince)
-	} else {
-		e.held.handoffs++
+// makeCalls has a goroutine to itself, so no caller waits on I/O that it cannot leave.
+func (e *entry) makeCalls() {
+	l := e.locker
+	defer l.tasks.Done()
+	for more := true; more; {
+		answer := l.locks.send(&e.call)
+		e.shard.mu.Lock()
+		now := l.now()
+		e.machine.Answered(&answer, now)
+		more = e.settleLocked(now)
+		e.shard.mu.Unlock()
 	}
-	if !h.guard.shared {
-		h.token = e.held.epoch<<handoffBits | int64(e.held.handoffs)
-	}
-	e.grantLocked(h, now)
+	l.progressed()
 }
 
-// grantLocked turns a waiter into a holder, at any gate.
-func (e *entry) grantLocked(h *hold, now time.Duration) {
-	e.decideLocked(h, now)
-	h.state = holding
-	h.gate().holders.push(h)
-	if !h.guard.shared {
-		e.writes++
+// planCallLocked puts the machine's call in e.call, in the terms of a [Session].
+func (e *entry) planCallLocked(c keylock.Call[*hold], now time.Duration) {
+	e.call = ticketCall{}
+	call := &e.call
+	call.sent, call.Shared = now, c.Mode == rwqueue.Shared
+	if c.Release != 0 {
+		call.Release = ReleaseRequest{Ticket{e.key, c.Release}, e.past.ForStore()}
 	}
-	if h.outer == nil {
-		e.usage.grants++
+	if c.Acquire != 0 {
+		call.Acquire = AcquireRequest{Ticket{e.key, c.Acquire}, c.MayQueue, c.For.Caller.guard.trace.ForStore()}
 	}
-	e.signalLocked(h, true)
 }
 
-// refuseLocked sends a waiter away, at any gate.
-func (e *entry) refuseLocked(h *hold, err error, now time.Duration) {
-	if h.outer == nil && e.asked.id != 0 {
-		h.leased, h.onLease = true, max(h.arrived, e.askedSince)
+func (e *entry) applyLocked(effect *keylock.Effect[*hold]) {
+	switch effect.Kind {
+	case keylock.Granted, keylock.Refused:
+		e.decidedLocked(effect.Request.Caller, effect)
+	case keylock.Lost:
+		effect.Request.Caller.lose(effect.Loss)
+	case keylock.Released:
+		h := effect.Request.Caller
+		h.released = effect.Err
+		h.signal()
+	case keylock.ReleaseLater:
+		e.locker.locks.releaseLater(Ticket{e.key, effect.Ticket})
 	}
-	e.decideLocked(h, now)
-	h.state, h.err = absent, err
-	e.signalLocked(h, true)
 }
 
-func (e *entry) decideLocked(h *hold, now time.Duration) {
-	h.decided = now
-	if h.guard.spans != nil {
-		e.blameLocked(h)
-	}
-	h.gate().dequeue(h)
+// decidedLocked wakes a caller who has been granted the key or refused.
+func (e *entry) decidedLocked(h *hold, effect *keylock.Effect[*hold]) {
 	if h.timer != nil {
 		h.timer.Stop()
 	}
-	if h.parked && h.counts() {
-		e.locker.waiters.Add(-1)
-		if h.outer == nil {
-			e.parked--
+	e.uncountWaiterLocked(h)
+	if h.Err != nil {
+		h.Err = e.refusalLocked(h)
+	} else if h.Outer == nil {
+		e.usage.grants++
+	}
+	if h.Err == nil && h.Mode == rwqueue.Exclusive {
+		e.writes++
+	}
+	if trace := &h.guard.trace; trace.On() {
+		d := telemetry.Decision{
+			Granted: h.Err == nil, Opposed: h.opposed, RemoteHolder: effect.RemoteHolder,
+			Arrived: h.Arrived, LeaseWait: h.LeaseWaitStart, Now: h.Decided,
 		}
+		if effect.LocalHolder != nil {
+			d.LocalHolder = &effect.LocalHolder.Caller.guard.trace
+		}
+		e.past.Link(trace, d)
+	}
+	if h.wake != nil {
+		h.signal()
 	}
 }
 
-// refuseAllLocked refuses each waiter at the root for which why gives an error.
-func (e *entry) refuseAllLocked(now time.Duration, why func(*hold) error) {
-	for h := range e.root.queue.all() {
-		if err := why(h); err != nil {
-			e.refuseLocked(h, err, now)
-		}
-	}
-}
-
-// refuseStrictLocked refuses the waiters who cannot do without a lease, rather than
-// leave them to wait out an outage behind degraded holders.
-func (e *entry) refuseStrictLocked(outage error, now time.Duration) {
-	if e.root.strict == 0 {
+// armLocked sets the timer for a tick that cannot wait for the renewer's next.
+func (e *entry) armLocked(at, now time.Duration) {
+	if at == lease.Never || !e.locker.keys.Lease.Imminent(at, now) || e.tickAt > now && e.tickAt <= at {
 		return
 	}
-	e.refuseAllLocked(now, func(h *hold) error {
-		if h.guard.local {
-			return nil
+	if e.tickAt = at; e.timer != nil {
+		e.timer.Reset(at - now)
+		return
+	}
+	e.timer = time.AfterFunc(at-now, func() {
+		e.shard.mu.Lock()
+		defer e.shard.mu.Unlock()
+		if e.key != "" { // or else it was retired as the timer fired
+			e.tickLocked()
 		}
-		return outage
 	})
 }
 
-// refuseTriersLocked refuses the callers of TryLock who, it now turns out, would
-// have to wait for an unlock. It reports whether there were any.
-func (e *entry) refuseTriersLocked(now time.Duration) bool {
-	blocked, before := e.asked.queued, e.root.triers
-	if !blocked && e.root.holders.len == 0 {
-		return false // the store has yet to answer
-	}
-	for h := range e.root.queue.all() {
-		switch {
-		case !h.guard.try:
-			blocked = blocked || !e.root.admits(h)
-		case blocked || !e.root.admits(h):
-			e.refuseLocked(h, e.retryLocked(ErrBusy, now), now)
-		}
-	}
-	return e.root.triers < before
+func (e *entry) tickLocked() {
+	now := e.locker.now()
+	e.machine.Tick(now)
+	e.stepLocked(now)
 }
 
-// planLocked gives up the tickets that nobody needs, and makes the one that the
-// front of the queue does.
-func (e *entry) planLocked(now time.Duration) {
-	if e.held.id != 0 && e.root.holders.len == 0 {
-		e.dropHeldLocked()
-		e.asked.due = now // so that one call can do both
+// retireLocked removes an entry that no request is in any more. It may serve another
+// key next, so a hold must not use it once its own request has left the machine.
+func (e *entry) retireLocked() {
+	key := e.key
+	e.saveUsageLocked()
+	if e.tickAt != 0 {
+		e.timer.Stop()
 	}
-	next := e.nextInLineLocked(now)
-	if e.asked.id != 0 && (next == nil || next.guard.shared != e.asked.shared) {
-		e.dropAskedLocked()
-	}
-	if next != nil && e.asked.id == 0 {
-		e.asked = request{id: e.locker.tickets.Add(1), shared: next.guard.shared, due: now}
-		e.askedSince, e.remoteTrace = now, ""
-	}
+	e.machine.Reset(&e.locker.keys)
+	e.keyState = keyState{}
+	e.shard.removeLocked(key, e)
+	e.locker.progressed()
 }
 
-// nextInLineLocked returns the waiter for whom the process should be in the
-// store's queue, or nil. It should not be while a grant would be of no use.
-func (e *entry) nextInLineLocked(now time.Duration) *hold {
-	h := e.root.queue.front
-	if h == nil || e.outageLocked(now) != nil {
-		return nil
-	}
-	// A writer takes its place behind the process's own readers at once, so that
-	// readers who come to other processes later do not overtake it.
-	if e.root.admits(h) || e.held.id != 0 && e.held.shared && !e.held.lost {
-		return h
-	}
-	return nil
-}
-
-// outageLocked returns an error that matches ErrUnavailable if the store is known
-// to be down, for all keys or for this one.
-func (e *entry) outageLocked(now time.Duration) error {
-	if now < e.failedUntil {
-		return e.failure
-	}
-	return e.locker.locks.outage()
-}
-
-// failLocked answers the waiters after the store failed to.
-func (e *entry) failLocked(err error, now time.Duration) {
-	if !errors.Is(err, ErrUnavailable) {
-		e.refuseAllLocked(now, func(*hold) error { return err })
+// notify is the Notify of the lock store's session.
+func (l *Locker) notify(n Notice) {
+	if n.Ticket == (Ticket{}) {
+		l.table.each(func(e *entry) {
+			now := l.now()
+			e.machine.MissedNotices(now)
+			e.stepLocked(now)
+		})
 		return
 	}
-	if e.locker.locks.outage() == nil {
-		e.failure, e.failedUntil = err, now+keyOutage
+	known := false
+	l.table.with(n.Ticket.Key, func(e *entry) {
+		now := l.now()
+		known = e.machine.Noticed(n.Ticket.ID, n.Epoch, n.Trace, now)
+		e.stepLocked(now)
+	})
+	// Once Close has cut holders off, an unknown ticket may be one of theirs.
+	if !known && !l.abandoned.Load() {
+		l.locks.releaseLater(n.Ticket)
 	}
-	e.refuseStrictLocked(err, now)
 }

@@ -8,7 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.opentelemetry.io/otel/trace"
+	"github.com/tierlock/tierlock/core/internal/lease"
+	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
 // The bits of Guard.state. Each is set once and stays.
@@ -26,15 +27,12 @@ type Guard struct {
 	holds     []hold // in the order of their keys
 	only      [1]hold
 
-	name               string
-	wait               time.Duration // from the arrival of the first hold
-	heldFor            time.Duration // set by Unlock
-	shared, local, try bool
-	batch              bool
-	state              atomic.Uint32
-	traceID            trace.TraceID // the caller's, while tracing is off
-	spans              *guardSpans   // nil while tracing is off
-	signals            atomic.Pointer[signals]
+	name     string
+	wait     time.Duration // from the arrival of the first hold
+	forBatch bool          // it was taken on behalf of a batch's callers
+	state    atomic.Uint32
+	trace    telemetry.LockTrace
+	signals  atomic.Pointer[signals]
 }
 
 // Many guards are never asked for a channel, so these are made on demand.
@@ -82,12 +80,12 @@ func (g *Guard) Lost() <-chan struct{} {
 //
 // After [Locker.LockAll] each key has a token of its own, and this is that of the
 // key that sorts first. See [Guard.TokenFor].
-func (g *Guard) Token() int64 { return g.holds[0].token }
+func (g *Guard) Token() int64 { return g.holds[0].Token }
 
 // TokenFor returns the fencing token of one key, or 0 if it isn't the guard's.
 func (g *Guard) TokenFor(key string) int64 {
 	if h := g.holdOn(key); h != nil {
-		return h.token
+		return h.Token
 	}
 	return 0
 }
@@ -105,7 +103,7 @@ func (g *Guard) holdOn(key string) *hold {
 // lease, so that another process may hold the key too.
 func (g *Guard) Degraded() bool {
 	for i := range g.holds {
-		if g.holds[i].degraded {
+		if g.holds[i].Degraded {
 			return true
 		}
 	}
@@ -114,37 +112,54 @@ func (g *Guard) Degraded() bool {
 
 // begin starts the section, once every key is held.
 func (g *Guard) begin(holdFor time.Duration) {
-	if g.spans != nil {
-		g.startHoldSpan()
+	if g.trace.On() {
+		g.locker.telemetry.StartHold(&g.trace, g.describe())
 	}
 	if holdFor > 0 {
 		s := g.lockSignals()
 		defer s.mu.Unlock()
-		s.holdFor = time.AfterFunc(holdFor, g.overstayed)
+		s.holdFor = time.AfterFunc(holdFor, func() { g.revoke(lease.HoldFor) })
 	}
 }
 
-// overstayed ends a guard whose HoldFor has run out.
-func (g *Guard) overstayed() {
+func (g *Guard) describe() telemetry.Hold {
+	return telemetry.Hold{Lock: g.holds[0].describe(), Keys: len(g.holds), Degraded: g.Degraded()}
+}
+
+// revoke treats all the keys that g holds as lost, so that none is renewed for it.
+func (g *Guard) revoke(why lease.Loss) {
+	l := g.locker
 	for i := range g.holds {
 		h := &g.holds[i]
-		s := h.entry.shard
-		s.mu.Lock()
-		if h.state == holding && !g.is(unlocked) {
-			h.entry.loseLocked(h, lossHoldFor, g.locker.now())
-		}
-		s.mu.Unlock()
+		l.table.with(h.key, func(e *entry) {
+			if h.Holding() && !g.is(unlocked) {
+				now := l.now()
+				e.machine.Revoke(&h.Request, why, now)
+				e.stepLocked(now)
+			}
+		})
+	}
+}
+
+// lose tells h's guard that its lease is lost. It may be called under a shard's mutex,
+// so it leaves the guard's other keys and the log to a goroutine.
+func (h *hold) lose(why lease.Loss) {
+	if g := h.guard; g.lose(why) {
+		g.locker.tasks.Go(func() {
+			g.revoke(why)
+			g.locker.telemetry.LockLost(h.key, g.name, why)
+		})
 	}
 }
 
 // lose tells the holder, and reports whether that is news.
-func (g *Guard) lose(why loss) bool {
+func (g *Guard) lose(why lease.Loss) bool {
 	s := g.lockSignals()
 	defer s.mu.Unlock()
 	if g.is(lost) {
 		return false
 	}
-	noteLoss(g.span(), why) // before the holder can see the loss and end its span
+	g.trace.NoteLoss(why) // before the holder can see the loss and end its span
 	g.state.Or(lost)
 	g.cancelableLocked(s)
 	s.cancel(ErrLost)

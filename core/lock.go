@@ -5,8 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
+	"github.com/tierlock/tierlock/core/internal/errs"
 	"github.com/tierlock/tierlock/core/internal/hooks"
+	"github.com/tierlock/tierlock/core/internal/keylock"
+	"github.com/tierlock/tierlock/core/internal/lease"
+	"github.com/tierlock/tierlock/core/internal/rwqueue"
+	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
 // Lock waits for the key, and returns a guard that the caller must unlock.
@@ -74,8 +80,8 @@ func (g *Guard) run(fn func(context.Context) error) (err error) {
 				err = errors.Join(err, ErrLost)
 			}
 		case !errors.Is(unlocked, ErrNotHeld): // fn may unlock early, through GuardFrom
-			g.locker.log(slog.LevelWarn, "tierlock: release failed, so the key stays taken for up to one lease",
-				g.locker.keyAttr(g.holds[0].key), slog.Any("error", unlocked))
+			g.locker.telemetry.Log(slog.LevelWarn, "tierlock: release failed, so the key stays taken for up to one lease",
+				g.locker.telemetry.KeyAttr(g.holds[0].key), slog.Any("error", unlocked))
 		}
 	}()
 	return fn(g.Context())
@@ -94,24 +100,22 @@ func (l *Locker) lockOne(ctx context.Context, key string, c *lockConfig) (*Guard
 // lock takes g's keys in order.
 func (l *Locker) lock(ctx context.Context, g *Guard, c *lockConfig) (*Guard, error) {
 	g.locker, g.parent, g.enclosing = l, ctx, innermostGuard(ctx)
-	g.name, g.shared, g.local, g.batch = c.name, c.shared, c.local, c.batch
-	g.try = c.waitSet && c.wait == 0
+	g.name, g.forBatch, g.trace = c.name, c.forBatch, l.telemetry.TraceLock(ctx)
 	if g.wait = c.wait; g.wait == 0 {
 		g.wait = hooks.DefaultWait
 		if _, ok := ctx.Deadline(); ok {
-			g.wait = never
+			g.wait = lease.Never
 		}
 	}
-	g.joinTrace(ctx)
-
 	for i := range g.holds {
 		h := &g.holds[i]
-		h.guard = g
-		err := l.take(ctx, h)
+		h.guard, h.Caller = g, h
+		h.Mode, h.Try, h.AllowDegraded = c.mode, c.waitSet && c.wait == 0, c.allowDegraded
+		err := l.acquire(ctx, h)
 		if err == nil && g.is(lost) {
 			err = g.lostEarly()
 		}
-		l.observeWait(h, err)
+		h.reportWait(i, err)
 		if err != nil {
 			g.giveBack(g.holds[:i+1])
 			return nil, err
@@ -121,21 +125,157 @@ func (l *Locker) lock(ctx context.Context, g *Guard, c *lockConfig) (*Guard, err
 	return g, nil
 }
 
+// A hold is one guard's use of one key, from arrival to unlock. The mutex of the
+// key's shard guards it, except for what is final once it is granted or refused.
+type hold struct {
+	keylock.Request[*hold]
+	guard *Guard
+	key   string
+	entry *entry // nil if it was refused before it reached the key
+
+	// wake gets a signal when it is decided, unless that is at once, and another
+	// when a release that it waits for has ended.
+	wake      chan struct{}
+	timer     *time.Timer // armed only when the deadline is near
+	released  error       // the outcome of that release
+	releasing bool
+	opposed   bool // somebody was in its way
+	counted   bool // against the limits on waiters
+}
+
+func (h *hold) signal() { h.wake <- struct{}{} }
+
+// expectSignals makes room for both signals, so that sending never blocks.
+func (h *hold) expectSignals() {
+	if h.wake == nil {
+		h.wake = make(chan struct{}, 2)
+	}
+}
+
+// acquire returns when h is granted or refused. After an error h may still hold the
+// key, and the caller must give it back.
+func (l *Locker) acquire(ctx context.Context, h *hold) error {
+	if ctx.Err() != nil {
+		h.Arrived = l.clock()
+		h.Decided = h.Arrived
+		return errs.FromContext(ctx)
+	}
+	if waiting := l.arrive(h); waiting {
+		h.await(ctx)
+	}
+	if h.Err == nil && ctx.Err() != nil {
+		return errs.FromContext(ctx) // the grant won the race, but the caller could not use the key
+	}
+	return h.Err
+}
+
+// arrive gives h to its key's machine, and reports whether it has to wait.
+func (l *Locker) arrive(h *hold) (waiting bool) {
+	s := l.table.lock(h.key)
+	defer s.mu.Unlock()
+	now := l.now()
+	switch outer := l.heldBy(h.guard.enclosing, h.key); {
+	case outer == nil && l.closing.Load():
+		h.Err = ErrClosed
+	case outer != nil && outer.guard.is(lost): // perhaps through another of its keys
+		h.Err = ErrLost
+	case outer != nil:
+		h.Outer = &outer.Request
+	}
+	if h.Err != nil {
+		h.Arrived, h.Decided = now.Time, now.Time
+		return false
+	}
+
+	e := s.entryLocked(l, h.key)
+	h.entry = e
+	e.machine.Arrive(&h.Request, now)
+	if waiting = h.Waiting(); waiting {
+		h.expectSignals()
+		h.armLocked(now.Time)
+		if e.machine.Unopposed(&h.Request) {
+			e.opener = h
+		} else {
+			e.countWaiterLocked(h, now)
+		}
+	}
+	e.stepLocked(now)
+	return waiting
+}
+
+// await blocks until a waiting hold is decided, and withdraws it if ctx ends first.
+func (h *hold) await(ctx context.Context) {
+	if done := ctx.Done(); done == nil {
+		<-h.wake
+	} else {
+		select {
+		case <-h.wake:
+		case <-done:
+			h.withdraw(errs.FromContext(ctx))
+			<-h.wake
+		}
+	}
+	if h.releasing {
+		awaitBriefly(h)
+	}
+}
+
+// withdraw refuses h with err, unless a grant or refusal has won the race to the mutex.
+func (h *hold) withdraw(err error) {
+	e := h.entry
+	e.shard.mu.Lock()
+	defer e.shard.mu.Unlock()
+	if !h.Waiting() {
+		return
+	}
+	now := e.locker.now()
+	h.releasing = e.machine.Withdraw(&h.Request, e.waitErrorLocked(&h.Request, err, now), now)
+	e.stepLocked(now)
+}
+
+// waitErrorLocked tells a wait that ran out on a busy key from one that ran out on a
+// store that is down or silent.
+func (e *entry) waitErrorLocked(r *keylock.Request[*hold], err error, now keylock.Now) error {
+	if errors.Is(err, ErrTimeout) {
+		if fault := e.machine.StoreFault(r, now); fault != nil {
+			return errs.TimeoutBecause(fault)
+		}
+	}
+	return err
+}
+
+// armLocked starts h's timer if its deadline may come before the renewer's next tick.
+func (h *hold) armLocked(now time.Duration) {
+	g := h.guard
+	if deadline := lease.After(g.holds[0].Arrived, g.wait); h.timer == nil && g.locker.keys.Lease.Imminent(deadline, now) {
+		h.timer = time.AfterFunc(deadline-now, func() { h.withdraw(ErrTimeout) })
+	}
+}
+
 // lostEarly is the error for a guard that was lost before its caller got it.
 func (g *Guard) lostEarly() error {
 	if g.locker.closing.Load() {
 		return ErrClosed
 	}
-	return &refusal{fmt.Errorf("%w: %w before the call could return", ErrUnavailable, ErrLost), probeEvery}
+	return errs.Outage(fmt.Errorf("%w before the call could return", ErrLost))
 }
 
-// contextError is what a caller gets whose context has ended.
-func contextError(ctx context.Context) error {
-	switch {
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return ErrTimeout
-	case errors.Is(context.Cause(ctx), ErrLost):
-		return fmt.Errorf("%w: %w", context.Canceled, ErrLost)
+func (h *hold) describe() telemetry.Lock {
+	return telemetry.Lock{Key: h.key, Name: h.guard.name, Shared: h.Mode == rwqueue.Shared, Token: h.Token}
+}
+
+// reportWait tells telemetry how the wait for the guard's key of that index ended.
+func (h *hold) reportWait(index int, err error) {
+	w := telemetry.Wait{
+		Lock: h.describe(), Index: index, Depth: int(h.Depth), Arrived: h.Arrived, Local: h.Decided - h.Arrived,
+		Opposed: h.opposed, Leased: h.Leased, ForBatch: h.guard.forBatch, Err: err,
+		Handoff: err == nil && !h.Leased && h.Outer == nil && !h.Degraded,
 	}
-	return context.Canceled
+	if h.Leased {
+		w.Local, w.Lease = h.LeaseWaitStart-h.Arrived, h.Decided-h.LeaseWaitStart
+	}
+	if err != nil {
+		w.Token = 0
+	}
+	h.guard.locker.telemetry.Waited(&h.guard.trace, &w)
 }

@@ -5,48 +5,42 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/tierlock/tierlock/core/internal/hooks"
+	"github.com/tierlock/tierlock/core/internal/keylock"
+	"github.com/tierlock/tierlock/core/internal/lease"
+	"github.com/tierlock/tierlock/core/internal/once"
 	"github.com/tierlock/tierlock/core/internal/pool"
-	"github.com/tierlock/tierlock/core/internal/quietlog"
 	"github.com/tierlock/tierlock/core/internal/tasks"
+	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
-
-// never is a time on a Locker's clock that does not come.
-const never = time.Duration(math.MaxInt64)
 
 // A Locker stands for one process in the store's queues. It is safe for
 // concurrent use, and a service needs only one.
-//
-// Lock order: a shard's mutex comes before any other, and two shards' are never
-// held at once. No mutex is held during a call to the store that can block.
 type Locker struct {
 	config
 	hookExport
-	started time.Time // the origin of the clock that now reads
+	started time.Time // every time that is kept as a Duration counts from here
 
 	locks   *store
 	records *store // the same as locks, unless WithRecords says otherwise
 
-	table   table
-	pool    *pool.Pool[usage]
-	onces   onceTable
-	keeper  keeper
-	waiters atomic.Int64
-	tickets atomic.Uint64 // the latest ticket ID
-
-	tracing tracing
-	metrics metrics
-	recent  recentWaits
-	quiet   quietlog.Limiter
+	keys      keylock.Config
+	table     table
+	pool      *pool.Pool[usage]
+	onces     *once.Table
+	renewer   renewer
+	waiters   waiterLimits
+	tickets   atomic.Uint64 // the latest ticket ID
+	telemetry *telemetry.Observer
 
 	closing   atomic.Bool
 	abandoned atomic.Bool     // Close has left tickets to expire
-	drained   chan struct{}   // tells Close to look again at what is left
+	progress  chan struct{}   // tells Close to look again at what is left
 	ctx       context.Context // of all store calls; it ends at shutdown
 	cancel    context.CancelFunc
 	tasks     tasks.Group
@@ -64,11 +58,11 @@ func New(namespace string, b Backend, opts ...Option) (*Locker, error) {
 	if b == nil {
 		return nil, errors.New("tierlock: the back end is nil; pass one such as redislease.New(client) or core.InProcess()")
 	}
-	l := &Locker{config: c, started: time.Now(), drained: make(chan struct{}, 1)}
+	l := &Locker{config: c, started: time.Now(), progress: make(chan struct{}, 1)}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.hookExport = hooks.NewExport(batchHooks{l})
-	l.table.init(l)
-	l.tracing.init(c.tracers)
+	l.waiters.perKey, l.waiters.total = c.keyWaiters, c.totalWaiters
+	l.renewer.interval, l.renewer.tick = lease.Length(c.lease).TickInterval(), l.tick
 	if err := l.open(b); err != nil {
 		return nil, errors.Join(err, l.stop())
 	}
@@ -77,50 +71,48 @@ func New(namespace string, b Backend, opts ...Option) (*Locker, error) {
 
 // open makes the parts that stop must undo.
 func (l *Locker) open(b Backend) (err error) {
-	if l.locks, err = l.openStore(b); err != nil {
+	if l.telemetry, err = telemetry.New(telemetry.Config{
+		Namespace: l.namespace, Origin: l.started, Keys: telemetry.KeyDisplay(l.keyDisplay),
+		Logger: l.logger, Tracers: l.tracers, Meters: l.meters, Hidden: hiddenContext, Levels: l.levels,
+	}); err != nil {
+		return err
+	}
+	if l.locks, err = l.openStore(b, l.notify); err != nil {
 		return err
 	}
 	l.records = l.locks
 	if l.recordBackend != nil {
-		if l.records, err = l.openStore(l.recordBackend); err != nil {
+		// The record store has no tickets but probes, so its notices mean nothing.
+		if l.records, err = l.openStore(l.recordBackend, func(Notice) {}); err != nil {
 			return err
 		}
 		if l.records.recorder == nil {
 			return fmt.Errorf("tierlock: WithRecords: a %T keeps no records: %w", l.recordBackend, errors.ErrUnsupported)
 		}
 	}
+	l.keys = keylock.Config{
+		Lease: lease.Length(l.lease), Handoffs: l.handoffs, Turn: l.handoffTime, Yields: l.locks.yielder != nil,
+		NewTicket: func() uint64 { return l.tickets.Add(1) },
+		Jitter:    func(d time.Duration) time.Duration { return rand.N(d + 1) },
+	}
 	if l.pool, err = pool.New[usage](int64(l.poolSize), int64(l.poolSize)); err != nil {
 		return fmt.Errorf("tierlock: making the pool: %w", err)
 	}
-	if err := l.onces.init(l.resultBytes); err != nil {
+	if l.onces, err = once.New(once.Config{
+		Origin: l.started, Lease: l.keys.Lease, CacheBytes: l.resultBytes, Store: recordStore{l.records},
+		Waiters: &l.waiters, Tasks: &l.tasks, OnStart: l.renewer.start, OnIdle: l.progressed,
+	}); err != nil {
 		return fmt.Errorf("tierlock: making the result cache: %w", err)
 	}
-	return l.metrics.init(l)
+	return nil
 }
 
 // Logger returns the logger of [WithLogger], for code that is built on a Locker.
 func (l *Locker) Logger() *slog.Logger { return l.logger }
 
-// now reads the monotonic clock. Every time that the package keeps as a
-// Duration is on this clock.
-func (l *Locker) now() time.Duration { return time.Since(l.started) }
+// clock reads the monotonic clock.
+func (l *Locker) clock() time.Duration { return time.Since(l.started) }
 
-// after adds d to t without overflowing.
-func after(t, d time.Duration) time.Duration { return t + min(d, never-t) }
-
-// sleep waits for d, and reports false if the Locker shut down first.
-func (l *Locker) sleep(d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-l.ctx.Done():
-		return false
-	}
-}
-
-// log writes a line unless that would flood the log.
-func (l *Locker) log(level slog.Level, message string, attrs ...slog.Attr) {
-	l.quiet.Log(l.logger, level, message, append(attrs, slog.String("namespace", l.namespace))...)
-}
+// now describes the moment of an event. It is called under the key's mutex, so that
+// no grant rests on an old reading.
+func (l *Locker) now() keylock.Now { return keylock.Now{Time: l.clock(), Outage: l.locks.Outage()} }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/tierlock/tierlock/core/internal/rwqueue"
 )
 
 // A LockOption changes one call that takes a lock. The zero value does nothing,
@@ -20,7 +22,7 @@ const (
 	optionWait lockOptionKind = iota + 1
 	optionHoldFor
 	optionShared
-	optionLocal
+	optionAllowDegraded
 	optionName
 )
 
@@ -39,7 +41,7 @@ func Shared() LockOption { return LockOption{kind: optionShared} }
 
 // LocalOnOutage carries on when the store is unavailable, with a guard that
 // excludes only the callers of this Locker. See [Guard.Degraded].
-func LocalOnOutage() LockOption { return LockOption{kind: optionLocal} }
+func LocalOnOutage() LockOption { return LockOption{kind: optionAllowDegraded} }
 
 // Named labels the call in metrics, spans and snapshots. The name must come from
 // a small set, such as a service's routes, and not from a key.
@@ -49,8 +51,9 @@ type lockConfig struct {
 	name          string
 	wait, holdFor time.Duration
 	waitSet       bool
-	shared, local bool
-	batch         bool // the call waits on behalf of a batch's callers
+	mode          rwqueue.Mode
+	allowDegraded bool
+	forBatch      bool
 }
 
 // Check returns the error, if any, that every call with these options would
@@ -78,9 +81,9 @@ func (l *Locker) lockConfig(opts []LockOption) (c lockConfig, err error) {
 			if l.locks.sharer == nil {
 				return c, fmt.Errorf("tierlock: this back end has no shared locks: %w", errors.ErrUnsupported)
 			}
-			c.shared = true
-		case optionLocal:
-			c.local = true
+			c.mode = rwqueue.Shared
+		case optionAllowDegraded:
+			c.allowDegraded = true
 		case optionName:
 			c.name = opt.name
 		}

@@ -1,16 +1,12 @@
 package core
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
-	"time"
 
-	"go.opentelemetry.io/otel/trace"
-
-	"github.com/tierlock/tierlock/core/internal/record"
+	"github.com/tierlock/tierlock/core/internal/once"
+	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
 // Once runs fn at most once for the key, across all processes, and keeps its
@@ -36,100 +32,78 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte,
 	if err := checkKey(key); err != nil {
 		return nil, false, err
 	}
-	c := &onceCall{locker: l, onceConfig: config, key: key, fingerprint: sha256.Sum256(fingerprint)}
-	ctx = c.startSpan(ctx)
-	outcome := outcomeFailed // stays so if fn panics
-	defer func() { c.observe(ctx, outcome, err) }()
+	ctx, call := l.telemetry.StartOnce(ctx, key, config.name)
+	outcome := telemetry.Failed // stays so if fn panics
+	defer func() { call.End(ctx, outcome, err) }()
 
-	a, earlier, err := c.decide(ctx)
+	attempt, replay, err := l.onces.Begin(ctx, once.Request{
+		Key: key, Fingerprint: sha256.Sum256(fingerprint), Span: call.Span(),
+		Retention: config.retain, Await: config.await, Rerun: config.rerun, Observer: call,
+	})
 	switch {
 	case err != nil:
 		outcome = refusedOutcome(err)
 		return nil, false, err
-	case a == nil:
-		outcome = outcomeReplayed
-		c.linkTo(earlier.Span)
-		return bytes.Clone(earlier.Result), true, nil
+	case attempt == nil:
+		outcome = telemetry.Replayed
+		call.LinkTo(replay.Span)
+		return replay.Result, true, nil
 	}
-	result, err = a.run(ctx, fn)
-	outcome = a.outcome(err)
+	result, err = attempt.Run(ctx, func(ctx context.Context) ([]byte, error) {
+		if fn == nil {
+			return nil, errNilFunction
+		}
+		if attempt.IsRerun() || IsRerun(ctx) {
+			ctx = context.WithValue(ctx, rerunKey{}, attempt.IsRerun())
+		}
+		return fn(ctx)
+	})
+	switch {
+	case once.IsRetryable(err):
+		outcome, err = telemetry.Retryable, once.Spend(err)
+	case err == nil && attempt.IsRerun():
+		outcome = telemetry.Rerun
+	case err == nil:
+		outcome = telemetry.Executed
+	}
 	return result, false, err
 }
 
-// A onceCall is one call of Once.
-type onceCall struct {
-	onceConfig
-	locker      *Locker
-	key         string
-	fingerprint [sha256.Size]byte
-	span        trace.Span // nil while tracing is off
+var errNilFunction = Retryable(errors.New("tierlock: Once got a nil function; give it one"))
 
-	slot     *slot
-	seen     uint64      // the slot's findings up to this one are too old to trust
-	deadline *time.Timer // of AwaitResult, once it waits
-}
-
-// A finding is what the store had for a key, or why that isn't known.
-type finding struct {
-	record.Record
-	err     error
-	live    bool          // a running attempt's process is still there
-	expires time.Duration // no later than the record does
-}
-
-// unknown reports whether an attempt began and will not report a result.
-func (f *finding) unknown() bool {
-	return f.State == record.Failed || f.State == record.Running && !f.live
-}
-
-// decide returns an attempt for this call to run, or else a result to replay.
-func (c *onceCall) decide(ctx context.Context) (*attempt, *finding, error) {
-	l := c.locker
+func refusedOutcome(err error) telemetry.Outcome {
 	switch {
-	case ctx.Err() != nil:
-		return nil, nil, contextError(ctx)
-	case l.closing.Load():
-		return nil, nil, ErrClosed
+	case errors.Is(err, ErrBusy):
+		return telemetry.InProgress
+	case errors.Is(err, ErrMismatch):
+		return telemetry.Mismatch
+	case errors.Is(err, ErrOutcomeUnknown):
+		return telemetry.Unknown
 	}
-	if f := l.onces.cached(c.key, l.now()); f != nil {
-		return nil, f, c.refusal(f)
-	}
-	c.join()
-	defer c.leave()
-	for {
-		a, f, err := c.find(ctx)
-		switch {
-		case a != nil || err != nil:
-			return a, nil, err
-		case c.mayRerun(f):
-			continue // another caller's question found this, and took nothing over
-		}
-		if err = c.refusal(f); c.await == 0 || !errors.Is(err, ErrBusy) {
-			return nil, f, err
-		}
-		if err := c.pause(ctx, f); err != nil {
-			return nil, nil, err
-		}
-	}
+	return telemetry.Refused
 }
 
-func (c *onceCall) mayRerun(f *finding) bool {
-	return c.rerun && f.err == nil && f.unknown() && f.Fingerprint == c.fingerprint
-}
-
-var errRunning = &refusal{fmt.Errorf("%w: an earlier attempt is still running", ErrBusy), time.Second}
-
-// refusal says why a finding is not a result for this call, if it isn't.
-func (c *onceCall) refusal(f *finding) error {
-	switch {
-	case f.err != nil:
-		return f.err
-	case f.Fingerprint != c.fingerprint:
-		return ErrMismatch
-	case f.State == record.Done:
+// Retryable marks an error from [Locker.Once]'s fn as meaning that nothing
+// happened, so that the next call with the key runs afresh. The result matches err
+// and has its text. Retryable(nil) is nil.
+//
+// A mark frees one key. A fn that passes on the error of a Once inside it must mark
+// that again if it, too, did nothing.
+func Retryable(err error) error {
+	if err == nil {
 		return nil
-	case f.unknown():
-		return ErrOutcomeUnknown
 	}
-	return errRunning
+	return once.Retryable(err)
+}
+
+type rerunKey struct{}
+
+// IsRerun reports whether ctx belongs to an attempt that [Rerun] started after one
+// whose outcome is unknown.
+func IsRerun(ctx context.Context) bool {
+	rerun, ok := ctx.Value(rerunKey{}).(bool)
+	if hidden := hiddenContext(ctx); !ok && hidden != nil {
+		rerun, _ = hidden.Value(rerunKey{}).(bool)
+	}
+	return rerun
 }

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -79,35 +78,4 @@ func (l *Locker) onceConfig(opts []OnceOption) (onceConfig, error) {
 		}
 	}
 	return c, nil
-}
-
-// Retryable marks an error from [Locker.Once]'s fn as meaning that nothing
-// happened, so that the next call with the key runs afresh. The result matches err
-// and has its text. Retryable(nil) is nil.
-func Retryable(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &retryable{err}
-}
-
-type retryable struct{ error }
-
-func (r *retryable) Unwrap() error { return r.error }
-
-func isRetryable(err error) bool {
-	_, ok := errors.AsType[*retryable](err)
-	return ok
-}
-
-type rerunKey struct{}
-
-// IsRerun reports whether ctx belongs to an attempt that [Rerun] started after one
-// whose outcome is unknown.
-func IsRerun(ctx context.Context) bool {
-	rerun, ok := ctx.Value(rerunKey{}).(bool)
-	if hidden, has := ctx.Value(ContextKey).(context.Context); !ok && has {
-		rerun, _ = hidden.Value(rerunKey{}).(bool)
-	}
-	return rerun
 }

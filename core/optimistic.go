@@ -5,7 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/tierlock/tierlock/core/internal/patience"
+	"github.com/tierlock/tierlock/core/internal/errs"
+	"github.com/tierlock/tierlock/core/internal/rwqueue"
 )
 
 // ReadOptimistic runs fn with no lock, and then checks that no exclusive holder of
@@ -26,10 +27,12 @@ func (l *Locker) ReadOptimistic(ctx context.Context, key string, fn func(context
 	if err := checkKey(key); err != nil {
 		return err
 	}
-	if valid, err := l.readUnlocked(ctx, key, fn); valid {
-		return err
+	if e, writes := l.watch(ctx, key); e != nil {
+		if final, err := e.readUnlocked(ctx, key, writes, fn); final {
+			return err
+		}
 	}
-	c.shared = true
+	c.mode = rwqueue.Shared
 	g, err := l.lockOne(ctx, key, &c)
 	if err != nil {
 		return err
@@ -37,49 +40,63 @@ func (l *Locker) ReadOptimistic(ctx context.Context, key string, fn func(context
 	return g.run(fn)
 }
 
-// readUnlocked runs fn if that may succeed, and reports whether the run counts.
-// Whatever else goes wrong, the locked read meets too, and reports.
-func (l *Locker) readUnlocked(ctx context.Context, key string, fn func(context.Context) error) (valid bool, err error) {
-	if ctx.Err() != nil {
-		return false, nil
+// readUnlocked runs fn if that may succeed, and ends the watch on e. It reports whether
+// its error is the call's result. Whatever else goes wrong, the locked read meets too.
+func (e *entry) readUnlocked(ctx context.Context, key string, writes int64, fn func(context.Context) error) (final bool, err error) {
+	l := e.locker
+	validate := func(stamp int64) bool { return stamp != 0 && l.locks.validate(key, stamp) }
+	began := l.clock()
+	stamp, answered := inBackground(ctx, l, func() int64 { return l.locks.stamp(key) }, func(stamp int64) { validate(stamp) })
+	if stamp == 0 {
+		if e.unwatch(writes); answered {
+			return false, nil
+		}
+		return true, errs.FromContextDuringCall(ctx, l.clock()-began)
 	}
-	e, writes := l.watch(key)
-	if e == nil {
-		return false, nil
-	}
-	defer func() { valid = e.unwatch(writes) && valid }()
-
-	s, p := l.locks, &patience.Patience{Caller: ctx}
-	var stamp int64
-	if s.do(p, opStamp, func(ctx context.Context) (err error) {
-		stamp, err = s.stamper.Stamp(ctx, key)
-		return err
-	}) != nil || stamp == 0 {
-		return false, nil
-	}
-	defer func() { // even if fn panics, since this ends the store's watch
-		valid = s.do(p, opValidate, func(ctx context.Context) (err error) {
-			valid, err = s.stamper.Validate(ctx, key, stamp)
-			return err
-		}) == nil && valid
+	defer func() { // even if fn panics, since validating also ends the store's watch
+		valid, _ := inBackground(ctx, l, func() bool { return validate(stamp) }, func(bool) {})
+		final = e.unwatch(writes) && valid
 	}()
 	return false, fn(ctx)
+}
+
+// inBackground returns the result of call, which runs in a goroutine so that the
+// caller can leave. If ctx ends first it reports false, and orphaned gets the result.
+func inBackground[T any](ctx context.Context, l *Locker, call func() T, orphaned func(T)) (result T, ok bool) {
+	results, gone := make(chan T), make(chan struct{})
+	l.tasks.Go(func() {
+		result := call()
+		select {
+		case results <- result:
+		case <-gone:
+			orphaned(result)
+		}
+	})
+	select {
+	case result = <-results:
+		return result, true
+	case <-ctx.Done():
+		close(gone)
+		return result, false
+	}
 }
 
 // watch starts counting the key's writers in this process, of whom the store may
 // not know: they can be degraded, or have lost their lease. It returns nil if
 // there is one now, or if the store is not to be called.
-func (l *Locker) watch(key string) (e *entry, writes int64) {
-	s, hash := l.table.lock(key)
+func (l *Locker) watch(ctx context.Context, key string) (e *entry, writes int64) {
+	if ctx.Err() != nil {
+		return nil, 0
+	}
+	s := l.table.lock(key)
 	defer s.mu.Unlock()
-	if l.closing.Load() || l.locks.outage() != nil {
+	if l.closing.Load() || l.locks.Outage() != nil {
 		return nil, 0
 	}
-	e = s.entryLocked(hash, key)
-	if h := e.root.holders.front; h != nil && !h.guard.shared {
+	if e = s.entryLocked(l, key); !e.machine.Queue().Admits(rwqueue.Shared) {
 		return nil, 0
 	}
-	e.watchers++
+	e.readers++
 	return e, e.writes
 }
 
@@ -87,8 +104,8 @@ func (l *Locker) watch(key string) (e *entry, writes int64) {
 func (e *entry) unwatch(writes int64) bool {
 	e.shard.mu.Lock()
 	defer e.shard.mu.Unlock()
-	quiet := e.writes == writes
-	e.watchers--
-	e.proceedLocked(e.locker.now())
-	return quiet
+	undisturbed := e.writes == writes
+	e.readers--
+	e.tickLocked()
+	return undisturbed
 }

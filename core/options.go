@@ -8,16 +8,14 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tierlock/tierlock/core/internal/keylock"
 )
 
 const (
 	maxNamespaceLen = 128
 	minLease        = 10 * time.Millisecond
 	maxLease        = 24 * time.Hour
-
-	// A token is an epoch followed by this many bits that count hand-offs.
-	handoffBits = 10
-	maxHandoffs = 1<<handoffBits - 1
 )
 
 // An Option changes a default of [New], which checks it.
@@ -88,6 +86,19 @@ func WithResultCache(bytes int64) Option {
 	return func(c *config) { c.resultBytes = bytes }
 }
 
+// A KeyDisplay says how telemetry shows keys. See [WithTelemetryKeys].
+type KeyDisplay int
+
+const (
+	// KeysPlain shows a key as it is, escaped as in Go source if it isn't UTF-8.
+	KeysPlain KeyDisplay = iota
+	// KeysHashed shows the first 16 hex digits of a key's SHA-256. Whoever can
+	// guess a key can still recognise it.
+	KeysHashed
+	// KeysOmitted shows no keys.
+	KeysOmitted
+)
+
 // WithTelemetryKeys sets how spans, logs and snapshots show lock keys. The
 // default is [KeysPlain]. The keys of [Locker.Once] are never shown plain.
 func WithTelemetryKeys(display KeyDisplay) Option {
@@ -113,7 +124,7 @@ func newConfig(namespace string, opts []Option) (config, error) {
 	c := config{
 		namespace:    namespace,
 		lease:        10 * time.Second,
-		handoffs:     maxHandoffs,
+		handoffs:     keylock.MaxHandoffs,
 		handoffTime:  10 * time.Millisecond,
 		poolSize:     10_000,
 		poolIdle:     5 * time.Minute,
@@ -137,8 +148,8 @@ func (c *config) check() error {
 		return fmt.Errorf("tierlock: the namespace %.32q has %d bytes, and must have 1 to %d", c.namespace, len(c.namespace), maxNamespaceLen)
 	case c.lease < minLease || c.lease > maxLease:
 		return fmt.Errorf("tierlock: WithLease(%v): the lease must be from %v to %v", c.lease, minLease, maxLease)
-	case c.handoffs < 0 || c.handoffs > maxHandoffs || c.handoffTime < 0:
-		return fmt.Errorf("tierlock: WithHandoff(%d, %v): the count must be from 0 to %d, and the time at least 0", c.handoffs, c.handoffTime, maxHandoffs)
+	case c.handoffs < 0 || c.handoffs > keylock.MaxHandoffs || c.handoffTime < 0:
+		return fmt.Errorf("tierlock: WithHandoff(%d, %v): the count must be from 0 to %d, and the time at least 0", c.handoffs, c.handoffTime, keylock.MaxHandoffs)
 	case c.poolSize < 1 || c.poolIdle <= 0:
 		return fmt.Errorf("tierlock: WithPool(%d, %v): the size must be at least 1, and the time above 0", c.poolSize, c.poolIdle)
 	case c.keyWaiters < 1 || c.totalWaiters < 1:
@@ -152,11 +163,3 @@ func (c *config) check() error {
 	}
 	return nil
 }
-
-// trusted is how long a holder counts on a lease, from before it asked for it.
-// The other tenth allows for clock drift and a late timer.
-func (c *config) trusted() time.Duration { return c.lease - c.lease/10 }
-
-// renewal is the time between renewals. It is also the least that must be left
-// of a lease for a new holder to start on it.
-func (c *config) renewal() time.Duration { return c.lease / 3 }

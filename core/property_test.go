@@ -15,7 +15,9 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-var seeds = flag.Uint64("seeds", 50, "how many seeds each property test tries")
+const defaultSeeds = 50
+
+var seeds = flag.Uint64("seeds", defaultSeeds, "how many seeds each property test tries")
 
 var propertyKeys = []string{"a", "b", "c"}
 
@@ -60,8 +62,8 @@ func TestALockerAgreesWithAPlainModel(t *testing.T) {
 			newTrial(t, seed, seen).run(150)
 		})
 	}
-	if ran < 100 {
-		return
+	if ran < defaultSeeds {
+		return // too few were chosen for every kind of outcome to come up
 	}
 	for _, kind := range []string{
 		"exclusive", "shared", "nested", "LockAll", "valid read", "repeated read", "cancel against grant",
@@ -75,14 +77,14 @@ func TestALockerAgreesWithAPlainModel(t *testing.T) {
 
 func newTrial(t *testing.T, seed uint64, seen map[string]int) *trial {
 	tr := &trial{T: t, rand: rand.New(rand.NewPCG(seed, 0)), tokens: map[string]int64{}, seen: seen}
-	tr.model = model{gates: map[string]*modelGate{}, writes: map[string]int{}, maxWaiters: 3}
+	tr.model = model{gates: map[string]*modelGate{}, writes: map[string]int{}, maxWaiters: 2}
 	// How full LockAll finds its next queue depends on the scheduler.
 	if tr.lockAll = seed%3 != 0; tr.lockAll {
 		tr.maxWaiters = 1000
 	}
 	store := core.InProcess()
 	if seed%2 == 0 {
-		store = linkTo(store) // which the Locker treats as a remote store
+		store = linkTo(store) // which can also yield
 	}
 	tr.locker = newLocker(t, store, core.WithMaxWaiters(tr.maxWaiters, 1000), core.WithPool(1, time.Millisecond),
 		core.WithHandoff(pick(tr.rand, []int{0, 2, 1023}), pick(tr.rand, []time.Duration{3 * time.Millisecond, time.Hour})))

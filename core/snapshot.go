@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"go.opentelemetry.io/otel/trace"
+	"github.com/tierlock/tierlock/core/internal/rwqueue"
+	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
 const (
@@ -77,8 +78,11 @@ type Health struct {
 // a small part of the keys at a time, for as long as it takes to look at them.
 func (l *Locker) Snapshot() Snapshot {
 	s := Snapshot{
-		Namespace: label(l.namespace), Taken: time.Now(), Waiters: int(l.waiters.Load()),
-		Keys: []KeyState{}, Waits: l.recent.list(l), Backend: l.locks.health(),
+		Namespace: telemetry.Label(l.namespace), Taken: time.Now(), Waiters: int(l.waiters.count.Load()),
+		Keys: []KeyState{}, Waits: []RecentWait{}, Backend: l.locks.health(),
+	}
+	for _, wait := range l.telemetry.RecentWaits() {
+		s.Waits = append(s.Waits, RecentWait(wait))
 	}
 	if l.records != l.locks {
 		s.Backend = s.Backend.and(l.records.health())
@@ -86,10 +90,10 @@ func (l *Locker) Snapshot() Snapshot {
 
 	// Keys are ranked by what is cheap to read, and only the winners looked at closely.
 	var hottest ranking
-	l.table.each(func(e *entry, _ time.Duration) {
-		s.Held += e.root.holders.len
-		if e.root.holders.len+e.root.queue.len > 0 {
-			hottest.offer(e.stateLocked())
+	l.table.each(func(e *entry) {
+		k := e.stateLocked()
+		if s.Held += k.Held; k.Held+e.machine.Queue().NumWaiters() > 0 {
+			hottest.offer(k)
 		}
 	})
 	inUse := make(map[string]bool)
@@ -103,12 +107,12 @@ func (l *Locker) Snapshot() Snapshot {
 	})
 	for _, k := range hottest.top() {
 		if inUse[k.Key] {
-			l.table.with(k.Key, func(e *entry, now time.Duration) {
+			l.table.with(k.Key, func(e *entry) {
 				k = e.stateLocked()
-				k.Holders = e.holdersLocked(now)
+				k.Holders = e.holdersLocked()
 			})
 		}
-		if k.Key = l.keyDisplay.show(k.Key); k.Holders == nil {
+		if k.Key = l.telemetry.ShowKey(k.Key); k.Holders == nil {
 			k.Holders = []Holder{}
 		}
 		s.Keys = append(s.Keys, k)
@@ -116,42 +120,32 @@ func (l *Locker) Snapshot() Snapshot {
 	return s
 }
 
+// levels counts the callers who hold and who wait.
+func (l *Locker) levels() (held, waiters int64) {
+	l.table.each(func(e *entry) { held += int64(e.machine.Queue().NumHolders()) })
+	return held, l.waiters.count.Load()
+}
+
 func (e *entry) stateLocked() KeyState {
 	return KeyState{
-		Key: e.key, Held: e.root.holders.len, Waiters: e.parked, Remote: e.asked.queued,
+		Key: e.key, Held: e.machine.Queue().NumHolders(), Waiters: e.waiters, Remote: e.machine.QueuedInStore(),
 		Grants: e.usage.grants, Contended: e.usage.contended, MeanHold: e.usage.meanHold,
 	}
 }
 
-func (e *entry) holdersLocked(now time.Duration) (holders []Holder) {
-	for h := range e.root.holders.all() {
+func (e *entry) holdersLocked() (holders []Holder) {
+	now := e.locker.clock()
+	for r := range e.machine.Queue().Holders() {
 		if len(holders) == snapshotHolders {
 			break
 		}
-		g := h.guard
+		g := r.Caller.guard
 		holders = append(holders, Holder{
-			Name: label(g.name), TraceID: showTraceID(g.currentTraceID()), Age: now - h.decided,
-			Token: h.token, Shared: g.shared, Degraded: h.degraded, Lost: g.is(lost),
+			Name: telemetry.Label(g.name), TraceID: g.trace.ID(), Age: now - r.Decided,
+			Token: r.Token, Shared: r.Mode == rwqueue.Shared, Degraded: r.Degraded, Lost: g.is(lost),
 		})
 	}
 	return holders
-}
-
-func (g *Guard) currentTraceID() trace.TraceID {
-	switch {
-	case g.spans == nil:
-		return g.traceID
-	case g.holdSpan() != nil:
-		return g.holdContext().TraceID()
-	}
-	return trace.SpanContextFromContext(g.spans.parent).TraceID()
-}
-
-func showTraceID(id trace.TraceID) string {
-	if !id.IsValid() {
-		return ""
-	}
-	return id.String()
 }
 
 // A ranking finds the hottest keys among any number, in bounded space.
@@ -183,12 +177,10 @@ func (r *ranking) top() []KeyState {
 }
 
 func (s *store) health() Health {
-	s.breaker.mu.Lock()
-	defer s.breaker.mu.Unlock()
-	h := Health{Available: s.outage() == nil, Since: s.breaker.since, Failures: s.failures.Load()}
-	h.Calls = h.Failures + s.answers.Load()
-	if s.breaker.lastError != nil {
-		h.LastError = label(s.breaker.lastError.Error())
+	seen := s.Health()
+	h := Health{Available: seen.Available, Since: seen.Since, Calls: seen.Calls, Failures: seen.Failures}
+	if seen.LastError != nil {
+		h.LastError = telemetry.Label(seen.LastError.Error())
 	}
 	return h
 }

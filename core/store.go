@@ -6,76 +6,50 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"log/slog"
+	"strconv"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/patience"
+	"github.com/tierlock/tierlock/core/internal/errs"
+	"github.com/tierlock/tierlock/core/internal/keylock"
+	"github.com/tierlock/tierlock/core/internal/lease"
+	"github.com/tierlock/tierlock/core/internal/retry"
+	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
-// retryPause separates the two tries of an operation.
-const retryPause = 10 * time.Millisecond
-
-var (
-	// errInterrupted ends a store call whose caller has gone. No user sees it.
-	errInterrupted = errors.New("tierlock: store call interrupted")
-
-	errSilent = fmt.Errorf("%w: it has not answered", ErrUnavailable)
-)
-
-// An operation names a kind of store call in metrics.
-type operation uint8
-
-const (
-	opAcquire operation = iota
-	opRenew
-	opRelease
-	opYield
-	opStamp
-	opValidate
-	opSwap
-	opProbe
-)
-
-var operationNames = [...]string{"acquire", "renew", "release", "yield", "stamp", "validate", "swap", "probe"}
-
-// A store is a Locker's session with a back end, with the policy that all back
-// ends share: time limits, a second try, the breaker and put-off releases.
+// A store makes all of a Locker's calls to one back end, under the policy of package retry.
 type store struct {
-	locker  *Locker
-	id      string
-	session Session
-
-	// memory is the session, if it is of InProcess, whose calls neither block nor fail.
-	memory    *memorySession
-	memoryAge time.Duration // when the Locker's clock started, on that of memory
+	*retry.Client
+	locker       *Locker
+	id           string
+	session      Session
+	renewalLimit retry.TimeLimit
 
 	// Each is nil if the session lacks the ability.
 	sharer   SharedSession
 	yielder  YieldSession
 	stamper  StampSession
 	recorder RecordSession
-
-	answers, failures atomic.Int64
-	latestLimit       atomic.Pointer[timeLimit]
-	breaker           breaker
-	chores            chores
 }
 
-func (l *Locker) openStore(b Backend) (*store, error) {
+func (l *Locker) openStore(b Backend, notify func(Notice)) (*store, error) {
 	var id [8]byte
 	rand.Read(id[:])
 	s := &store{locker: l, id: hex.EncodeToString(id[:])}
-	s.breaker.since = l.started
-	notify := l.notify
-	if l.locks != nil {
-		notify = func(Notice) {} // the record store has no tickets but probes
-	}
+	s.renewalLimit.Init(l.ctx, min(lease.Length(l.lease).RenewalTimeout(), l.storeTimeout))
+	s.Client = retry.New(retry.Config{
+		Shutdown: l.ctx, Tasks: &l.tasks, Timeout: l.storeTimeout, Probe: s.probe, OnProgress: l.progressed,
+		OnOutage: func(outage error) {
+			l.table.each((*entry).tickLocked) // which answers those who wait for the store
+			l.telemetry.Log(slog.LevelError, "tierlock: back end unavailable; refusing callers until it answers", slog.Any("error", outage))
+		},
+		OnRecovery: func(lasted time.Duration) {
+			l.telemetry.Log(slog.LevelInfo, "tierlock: back end recovered", slog.Duration("outage", lasted))
+		},
+	})
 	var err error
 	if s.session, err = b.Open(Settings{Namespace: l.namespace, ID: s.id, Lease: l.lease, Notify: notify, Logger: l.logger}); err != nil {
 		return nil, err
-	}
-	if s.memory, _ = s.session.(*memorySession); s.memory != nil {
-		s.memoryAge = l.started.Sub(s.memory.started)
 	}
 	s.sharer, _ = s.session.(SharedSession)
 	s.yielder, _ = s.session.(YieldSession)
@@ -84,124 +58,137 @@ func (l *Locker) openStore(b Backend) (*store, error) {
 	return s, nil
 }
 
-// exchange makes a call about a key's tickets, and fills in its answer.
-func (s *store) exchange(p *patience.Patience, c *call) error {
-	op := opYield
-	if !c.releases() {
-		op = opAcquire
-	} else if !c.acquires() {
-		op = opRelease
-	}
+// A ticketCall releases a ticket, acquires one, or does both in one round trip. The
+// half that it leaves out has the ticket ID zero.
+type ticketCall struct {
+	YieldRequest
+	sent      time.Duration // no later than its first try is
+	interrupt retry.Interrupt
+}
+
+// send makes a call, and returns the answer for the key's machine.
+func (s *store) send(c *ticketCall) (answer keylock.Answer) {
+	var res YieldResult
 	tries := 0
-	err := s.do(p, op, func(ctx context.Context) (err error) {
+	answer.Sent = c.sent
+	answer.Err = s.Do(func(ctx context.Context) (err error) {
 		if tries++; tries > 1 {
-			c.sent = s.locker.now()
+			answer.Sent = s.locker.clock()
 		}
-		switch {
-		case op == opYield:
-			err = s.yield(ctx, c)
-		case op == opRelease:
-			if err = s.session.Release(ctx, c.Release); err != nil && errors.Is(err, ErrLost) {
-				c.answer.Lost, err = true, nil
-			}
-		case c.Shared:
-			c.answer.Acquire, err = s.sharer.AcquireShared(ctx, c.Acquire)
+		op := telemetry.Acquire
+		switch releases := c.Release.Ticket.ID != 0; {
+		case releases && c.Acquire.Ticket.ID != 0:
+			op = telemetry.Yield
+			res, err = s.yielder.Yield(ctx, c.YieldRequest)
+		case releases:
+			op = telemetry.ReleaseTicket
+			res.Lost, err = s.release(ctx, c.Release)
 		default:
-			c.answer.Acquire, err = s.session.Acquire(ctx, c.Acquire)
+			err = c.interrupt.Run(ctx, func(ctx context.Context) (err error) {
+				res.Acquire, err = s.acquire(ctx, c)
+				return err
+			})
 		}
-		return err
+		return s.called(op, err)
 	})
-	// A second try finds the ticket gone if the first was carried out.
-	c.answer.Lost = c.answer.Lost && err == nil && tries == 1
-	return err
+	answer.Lost = res.Lost && tries == 1 // a second try finds the ticket gone if the first was carried out
+	answer.Granted, answer.Epoch, answer.Holder = res.Acquire.Granted, res.Acquire.Epoch, res.Acquire.Trace
+	answer.Notifies, answer.AskWithin = res.Acquire.Notifies, res.Acquire.AskWithin
+	return answer
 }
 
-// yield stays out of line, to keep its arguments off the stack of every other call.
-//
-//go:noinline
-func (s *store) yield(ctx context.Context, c *call) (err error) {
-	c.answer, err = s.yielder.Yield(ctx, c.YieldRequest)
-	return err
+func (s *store) acquire(ctx context.Context, c *ticketCall) (AcquireResult, error) {
+	if c.Shared {
+		return s.sharer.AcquireShared(ctx, c.Acquire)
+	}
+	return s.session.Acquire(ctx, c.Acquire)
 }
 
-// do carries out one operation, in up to two tries: a connection can die or stall
-// while the store is well. The error is errInterrupted if p ended, ErrClosed
-// after shutdown, or else matches ErrUnavailable or errors.ErrUnsupported.
-func (s *store) do(p *patience.Patience, op operation, call func(context.Context) error) error {
-	l := s.locker
-	if s.memory != nil {
-		return s.count(op, call(l.ctx))
-	}
-	answers := s.answers.Load()
-	err := s.try(p, op, s.firstTry(), call)
-	if !answered(err) {
-		s.pause(p)
-		err = s.try(p, op, l.storeTimeout-s.firstTry(), call)
-	}
+// called counts one try, and returns its error.
+func (s *store) called(op telemetry.Operation, err error) error {
 	switch {
-	case answered(err):
-		return err
-	case l.ctx.Err() != nil:
-		return ErrClosed
-	case p.Ended():
-		return errInterrupted
+	case errs.Answered(err):
+		s.locker.telemetry.Called(op, err)
+	case errors.Is(err, retry.ErrInterrupted), s.Shutdown.Err() != nil:
+		s.locker.telemetry.Called(op, context.Canceled)
+	default:
+		s.locker.telemetry.Called(op, ErrUnavailable)
 	}
-	failure := unavailable(err)
-	if s.answers.Load() == answers {
-		s.trip(failure)
-	}
-	return failure
+	return err
 }
 
-// pause separates two tries. It is cut short by whatever would end the second.
-func (s *store) pause(p *patience.Patience) {
-	_ = p.During(patience.NewLimit(s.locker.ctx, retryPause), func(ctx context.Context) error {
-		<-ctx.Done()
+// release does not count a ticket that was gone already as a failure.
+func (s *store) release(ctx context.Context, req ReleaseRequest) (gone bool, err error) {
+	if err = s.session.Release(ctx, req); errors.Is(err, ErrLost) {
+		return true, nil
+	}
+	return false, err
+}
+
+// releaseLater releases a ticket as soon as the store allows. After two leases it has
+// expired, even if the call that made it was slow to arrive.
+func (s *store) releaseLater(t Ticket) {
+	s.Enqueue(2*s.locker.lease, func(ctx context.Context) error {
+		_, err := s.release(ctx, ReleaseRequest{Ticket: t})
+		return s.called(telemetry.ReleaseTicket, err)
+	})
+}
+
+// probe takes and frees a key of its own: a store that answers a ping may still
+// refuse to write.
+func (s *store) probe(ctx context.Context) error {
+	id := s.locker.tickets.Add(1)
+	ticket := Ticket{Key("tierlock.probe", s.id, strconv.FormatUint(id, 10)), id}
+	_, err := s.session.Acquire(ctx, AcquireRequest{Ticket: ticket})
+	if err == nil {
+		_, err = s.release(ctx, ReleaseRequest{Ticket: ticket})
+	}
+	return s.called(telemetry.Probe, err)
+}
+
+var errMiscount = fmt.Errorf("tierlock: the back end did not give one result for each request: %w", errors.ErrUnsupported)
+
+// renewTickets returns an error for each request, or else none at all.
+func (s *store) renewTickets(reqs []RenewRequest) (results []error) {
+	s.renew(func(ctx context.Context) error {
+		if results = s.session.Renew(ctx, reqs); len(results) != len(reqs) {
+			results = nil
+			return errMiscount
+		}
+		for _, err := range results {
+			if err != nil && !errors.Is(err, ErrLost) {
+				return err
+			}
+		}
 		return nil
 	})
+	return results
 }
 
-func (s *store) firstTry() time.Duration { return s.locker.storeTimeout * 2 / 5 }
-
-// try makes one call, with a time limit.
-func (s *store) try(p *patience.Patience, op operation, limit time.Duration, call func(context.Context) error) error {
-	if p.Ended() || s.locker.ctx.Err() != nil {
-		return errInterrupted
+// renew makes one try at a batch of renewals. A failure opens no breaker and ends no
+// lease, since there is time for more tries.
+func (s *store) renew(call retry.Call) {
+	err := s.Try(&s.renewalLimit, func(ctx context.Context) error { return s.called(telemetry.Renew, call(ctx)) })
+	if err != nil && s.Shutdown.Err() == nil {
+		s.locker.telemetry.Log(slog.LevelWarn, "tierlock: renewal failed, and will be tried again", slog.Any("error", err))
 	}
-	err := p.During(s.limit(limit), call)
-	switch {
-	case answered(err):
-	case p.Ended() || s.locker.ctx.Err() != nil:
-		s.locker.metrics.called(op, context.Canceled)
-		return errInterrupted
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
-		// Wrapping this would pass for the end of the caller's own context.
-		err = fmt.Errorf("no answer within %v: %s", limit, err.Error())
+}
+
+// stamp returns 0 if the key cannot be watched, for whatever reason.
+func (s *store) stamp(key string) (stamp int64) {
+	if s.Do(func(ctx context.Context) (err error) {
+		stamp, err = s.stamper.Stamp(ctx, key)
+		return s.called(telemetry.Stamp, err)
+	}) != nil {
+		return 0
 	}
-	return s.count(op, err)
+	return stamp
 }
 
-// count notes the outcome of a call, and returns it.
-func (s *store) count(op operation, err error) error {
-	if answered(err) {
-		s.answers.Add(1)
-		s.locker.metrics.called(op, err)
-	} else {
-		s.failures.Add(1)
-		s.breaker.remember(err)
-		s.locker.metrics.called(op, ErrUnavailable)
-	}
-	return err
-}
-
-// answered reports whether a session's error, or nil, is the store's last word.
-func answered(err error) bool { return err == nil || errors.Is(err, errors.ErrUnsupported) }
-
-func unavailable(cause error) *refusal {
-	return &refusal{fmt.Errorf("%w: %w", ErrUnavailable, cause), probeEvery}
-}
-
-// tooSlow is the error when grants keep arriving with too little lease left.
-func (l *Locker) tooSlow() error {
-	return unavailable(fmt.Errorf("it answers too slowly for a lease of %v", l.lease))
+func (s *store) validate(key string, stamp int64) (valid bool) {
+	err := s.Do(func(ctx context.Context) (err error) {
+		valid, err = s.stamper.Validate(ctx, key, stamp)
+		return s.called(telemetry.Validate, err)
+	})
+	return err == nil && valid
 }

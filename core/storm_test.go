@@ -108,7 +108,7 @@ func TestLockersKeepTheirPromisesInAStorm(t *testing.T) {
 			sections, losses, ran = sections+w.sections, losses+w.losses, ran+1
 		})
 	}
-	if ran >= 20 && (sections < 1000 || losses < 10) {
+	if ran >= defaultSeeds/5 && (sections < 1000 || losses < 10) {
 		t.Errorf("the storms were too tame or too wild: %d sections, %d losses", sections, losses)
 	}
 }

@@ -3,82 +3,66 @@ package core
 import (
 	"hash/maphash"
 	"sync"
-	"time"
-
-	"github.com/tierlock/tierlock/core/internal/keymap"
 )
 
 const (
-	shardBits = 6
+	shards    = 64
 	cacheLine = 64
 	maxSpares = 8 // in each shard
 )
 
 var seed = maphash.MakeSeed()
 
-func hashOf(key string) uint64 { return maphash.String(seed, key) }
-
-// shardOf picks a shard by the bits of a hash that a keymap does not use.
-func shardOf(hash uint64) uint64 { return hash >> (64 - shardBits) }
-
-// The table owns an entry for every key that is held, awaited or still being
-// settled with the store. Nothing else decides who holds a key.
-type table struct {
-	shards [1 << shardBits]shard
-}
+// The table owns an entry for every key that is held, awaited or still being settled
+// with the store. Nothing else decides who holds a key.
+//
+// Lock order: a shard's mutex comes before any other, and two shards' are never held
+// at once. No mutex is held during a call to the store.
+type table [shards]shard
 
 type shard struct {
-	locker *Locker
-
 	mu      sync.Mutex
-	entries keymap.Map[entry]
+	entries map[string]*entry
 	spares  []*entry // retired, and ready for the next keys
 	_       [cacheLine]byte
 }
 
-func (t *table) init(l *Locker) {
-	for i := range t.shards {
-		t.shards[i].locker = l
-	}
-}
-
-// lock returns the key's shard with its mutex held, and the key's hash.
-func (t *table) lock(key string) (*shard, uint64) {
-	hash := hashOf(key)
-	s := &t.shards[shardOf(hash)]
+// lock returns the key's shard with its mutex held.
+func (t *table) lock(key string) *shard {
+	s := &t[maphash.String(seed, key)%shards]
 	s.mu.Lock()
-	return s, hash
+	return s
 }
 
 // with calls visit under the mutex of the key's entry, if there is one.
-func (t *table) with(key string, visit func(e *entry, now time.Duration)) {
-	s, hash := t.lock(key)
+func (t *table) with(key string, visit func(*entry)) {
+	s := t.lock(key)
 	defer s.mu.Unlock()
-	if e := s.entries.Get(hash, key); e != nil {
-		visit(e, s.locker.now())
+	if e := s.entries[key]; e != nil {
+		visit(e)
 	}
 }
 
-// each calls visit for every entry, holding one shard's mutex at a time.
-func (t *table) each(visit func(e *entry, now time.Duration)) {
-	for i := range t.shards {
-		s := &t.shards[i]
+// each calls visit for every entry, holding one shard's mutex at a time, and returns
+// how many there were.
+func (t *table) each(visit func(*entry)) (n int) {
+	for i := range t {
+		s := &t[i]
 		s.mu.Lock()
-		if s.entries.Len() > 0 {
-			now := s.locker.now()
-			for e := range s.entries.Values() {
-				visit(e, now)
-			}
+		n += len(s.entries)
+		for _, e := range s.entries {
+			visit(e)
 		}
 		s.mu.Unlock()
 	}
+	return n
 }
 
 func (t *table) empty() bool {
-	for i := range t.shards {
-		s := &t.shards[i]
+	for i := range t {
+		s := &t[i]
 		s.mu.Lock()
-		n := s.entries.Len()
+		n := len(s.entries)
 		s.mu.Unlock()
 		if n > 0 {
 			return false
@@ -87,36 +71,42 @@ func (t *table) empty() bool {
 	return true
 }
 
-// entryLocked returns the key's entry, making one if need be. The caller must
-// give a new entry a reason to stay, or let it retire, before unlocking.
-func (s *shard) entryLocked(hash uint64, key string) *entry {
-	e := s.entries.Get(hash, key)
+// shrink frees the maps that are empty, since a map keeps the room that a burst needed.
+func (t *table) shrink() {
+	for i := range t {
+		s := &t[i]
+		s.mu.Lock()
+		if len(s.entries) == 0 {
+			s.entries = nil
+		}
+		s.mu.Unlock()
+	}
+}
+
+// entryLocked returns the key's entry, making one if need be. The caller must end
+// with [entry.stepLocked], which retires an entry that has no reason to stay.
+func (s *shard) entryLocked(l *Locker, key string) *entry {
+	e := s.entries[key]
 	if e != nil {
 		return e
 	}
 	if last := len(s.spares) - 1; last >= 0 {
 		e, s.spares[last], s.spares = s.spares[last], nil, s.spares[:last]
 	} else {
-		e = &entry{shard: s, locker: s.locker}
+		e = newEntry(l, s)
 	}
-	e.key, e.hash = key, hash
-	s.entries.Put(hash, key, e)
-	s.locker.keeper.wake(s.locker)
+	if s.entries == nil {
+		s.entries = make(map[string]*entry)
+	}
+	e.key, s.entries[key] = key, e
+	l.renewer.start()
 	return e
 }
 
-// retireLocked removes an entry that nothing refers to any more, except holds
-// that are absent and timers, which both find nothing to do.
-func (e *entry) retireLocked() {
-	s := e.shard
-	s.entries.Delete(e.hash, e.key)
-	e.saveUsageLocked()
-	if e.poll != nil {
-		e.poll.Stop()
-	}
-	e.keyState = keyState{}
+// removeLocked takes out an entry that has been reset.
+func (s *shard) removeLocked(key string, e *entry) {
+	delete(s.entries, key)
 	if len(s.spares) < maxSpares {
 		s.spares = append(s.spares, e)
 	}
-	e.locker.progressed()
 }

@@ -6,8 +6,9 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/hooks"
-	"github.com/tierlock/tierlock/core/internal/patience"
+	"github.com/tierlock/tierlock/core/internal/errs"
+	"github.com/tierlock/tierlock/core/internal/lease"
+	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
 // worthYielding is a section beside which a trip through the scheduler is cheap.
@@ -24,17 +25,87 @@ func (g *Guard) Unlock() error {
 	if !g.end() {
 		return ErrNotHeld
 	}
-	return g.observeUnlock()
+	l := g.locker
+	var span telemetry.Release
+	if g.trace.On() {
+		span = l.telemetry.StartRelease(&g.trace, g.describe())
+	}
+	ended, handedOn := unlockAll(g.holds)
+	err := g.awaitReleases()
+	held := ended - g.holds[len(g.holds)-1].Decided
+	l.telemetry.Unlocked(&g.trace, span, g.name, held, err)
+
+	// The next holder is queued behind this goroutine, which may have a whole
+	// response to write. All the other waiters need the next holder to run.
+	if handedOn && held > worthYielding {
+		runtime.Gosched()
+	}
+	return err
 }
 
-func (g *Guard) unlock() (err error) {
-	if len(g.holds) == 1 && !g.is(lost) {
-		err = g.holds[0].unlockInline()
-	} else {
-		err = g.unlockEach(g.holds, g.is(lost))
+// giveBack unlocks whatever a failed call had got. The last hold may have been refused.
+func (g *Guard) giveBack(holds []hold) {
+	g.end()
+	if last := &holds[len(holds)-1]; last.entry == nil || last.Err != nil {
+		holds = holds[:len(holds)-1]
 	}
-	if errors.Is(err, ErrLost) && g.lose(lossGone) {
-		g.locker.reportLoss(&g.holds[0], lossGone)
+	unlockAll(holds)
+	awaitBriefly(releasing(holds)...)
+}
+
+// unlockAll unlocks granted holds, whose releases then run side by side. It returns
+// when it began, and whether it has handed a key to a caller in this process.
+func unlockAll(holds []hold) (began time.Duration, handedOn bool) {
+	for i := range holds {
+		h := &holds[i]
+		e := h.entry
+		e.shard.mu.Lock()
+		now, queue := e.locker.now(), e.machine.Queue()
+		waiters, oldestWaiter := queue.NumWaiters(), lease.Never
+		if waiters > 0 {
+			oldestWaiter = queue.Front().Arrived
+		}
+		e.past.Add(&h.guard.trace, h.Decided, now.Time, oldestWaiter)
+		if h.Outer == nil {
+			e.usage.held(now.Time - h.Decided)
+		}
+		if h.releasing = e.machine.Unlock(&h.Request, now); h.releasing {
+			h.expectSignals()
+		}
+		began, handedOn = cmp.Or(began, now.Time), handedOn || queue.NumWaiters() < waiters
+		e.stepLocked(now)
+		e.shard.mu.Unlock()
+	}
+	return began, handedOn
+}
+
+// awaitReleases returns the result of Unlock.
+func (g *Guard) awaitReleases() (err error) {
+	if g.is(lost) {
+		awaitBriefly(releasing(g.holds)...)
+		return ErrLost
+	}
+	var expiry <-chan struct{}
+	for i := range g.holds {
+		h := &g.holds[i]
+		if !h.releasing {
+			continue
+		}
+		if expiry == nil { // a release may have to wait for an earlier call
+			expiry = g.locker.locks.Expiry()
+		}
+		select {
+		case <-h.wake:
+		case <-expiry:
+			if len(h.wake) == 0 {
+				err = cmp.Or(err, errs.ErrSilent)
+				continue
+			}
+			<-h.wake
+		}
+		if err = cmp.Or(err, h.released); errors.Is(h.released, ErrLost) && g.lose(lease.Gone) {
+			g.locker.telemetry.LockLost(h.key, g.name, lease.Gone)
+		}
 	}
 	if g.is(lost) {
 		return ErrLost
@@ -42,119 +113,26 @@ func (g *Guard) unlock() (err error) {
 	return err
 }
 
-// giveBack unlocks whatever a failed call had got.
-func (g *Guard) giveBack(holds []hold) {
-	g.end()
-	_ = g.unlockEach(holds, true) // the call has an error already, and releases are retried
-}
-
-// unlockInline unlocks a guard's only hold, and calls the store itself if it can.
-func (h *hold) unlockInline() error {
-	e := h.entry
-	e.shard.mu.Lock()
-	now, grants := e.locker.now(), e.usage.grants
-	if e.freeAtOnceLocked(h, now) {
-		e.shard.mu.Unlock()
-		return nil
-	}
-	ticket := e.unlockLocked(h, now)
-	handedOn := e.usage.grants > grants
-	var (
-		err      error
-		released <-chan error
-	)
-	if !e.calling && len(e.drops) == 1 && e.drops[0].id == ticket {
-		now, err = e.callNextLocked(patience.Full, now)
-	} else {
-		released = e.watchDropLocked(ticket, never)
-	}
-	e.dispatchLocked(now)
-	e.shard.mu.Unlock()
-	if released != nil {
-		err = <-released
-	}
-	// The next holder is queued behind this goroutine, which may have a whole
-	// response to write. All the other waiters need the next holder to run.
-	if handedOn && h.guard.heldFor > worthYielding {
-		runtime.Gosched()
-	}
-	return err
-}
-
-// unlockEach unlocks the holds that are held, with their store calls side by side.
-// In a hurry it only lingers for the answers.
-func (g *Guard) unlockEach(holds []hold, hurry bool) (err error) {
-	var answers []<-chan error
+func releasing(holds []hold) (those []*hold) {
 	for i := range holds {
-		h := &holds[i]
-		if h.state != holding {
-			continue
-		}
-		e := h.entry
-		e.shard.mu.Lock()
-		now := g.locker.now()
-		if released := e.watchDropLocked(e.unlockLocked(h, now), never); released != nil {
-			answers = append(answers, released)
-		}
-		e.dispatchLocked(now)
-		e.shard.mu.Unlock()
-	}
-	if hurry {
-		linger(answers...)
-		return nil
-	}
-	for _, released := range answers {
-		if answer := <-released; errors.Is(answer, ErrLost) {
-			err = answer
-		} else {
-			err = cmp.Or(err, answer)
+		if holds[i].releasing {
+			those = append(those, &holds[i])
 		}
 	}
-	return err
+	return those
 }
 
-func linger(answers ...<-chan error) {
-	if len(answers) == 0 {
+// awaitBriefly gives releases a moment to end, for a caller who has failed already.
+func awaitBriefly(holds ...*hold) {
+	if len(holds) == 0 {
 		return
 	}
-	timer := time.NewTimer(hooks.WithdrawalWait)
-	defer timer.Stop()
-	for _, answer := range answers {
+	limit := time.After(lease.WithdrawalWait)
+	for _, h := range holds {
 		select {
-		case <-answer:
-		case <-timer.C:
+		case <-h.wake:
+		case <-limit:
 			return
 		}
-	}
-}
-
-// unlockLocked ends h, and returns the ticket that covered it. That is now among
-// the drops, unless somebody else is using it.
-func (e *entry) unlockLocked(h *hold, now time.Duration) uint64 {
-	e.checkLeaseLocked(now)
-	ticket := e.held.id
-	if h.guard.spans != nil {
-		e.recordHoldLocked(h, now)
-	}
-	if h == &h.guard.holds[0] {
-		h.guard.heldFor = now - h.guard.holds[len(h.guard.holds)-1].decided
-	}
-	if h.inner != nil && h.inner.holders.len > 0 {
-		h.state = draining
-	} else {
-		e.leaveLocked(h, now)
-	}
-	e.advanceLocked(now)
-	return ticket
-}
-
-// leaveLocked takes h from among its gate's holders.
-func (e *entry) leaveLocked(h *hold, now time.Duration) {
-	h.gate().holders.remove(h)
-	h.state = absent
-	if h.outer != nil {
-		e.advanceNestedLocked(h.outer, now)
-	} else {
-		e.usage.held(now - h.decided)
 	}
 }

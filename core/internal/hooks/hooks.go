@@ -8,16 +8,17 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tierlock/tierlock/core/internal/lease"
 )
 
 const (
 	// DefaultWait bounds a wait that neither an option nor a deadline does.
 	DefaultWait = 30 * time.Second
 
-	// WithdrawalWait is how long a caller who has already failed waits for the
-	// store to take its ticket back. That is long enough for a healthy store, so
-	// whatever the caller does next finds the key free.
-	WithdrawalWait = 20 * time.Millisecond
+	// WithdrawalWait is how long the last caller to leave waits for its batch to
+	// give up its place in the store's queue.
+	WithdrawalWait = lease.WithdrawalWait
 )
 
 // Batches counts the callers of batches as waiters, and locks on their behalf.

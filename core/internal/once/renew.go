@@ -1,0 +1,88 @@
+package once
+
+import (
+	"time"
+
+	"github.com/tierlock/tierlock/core/internal/errs"
+	"github.com/tierlock/tierlock/core/internal/lease"
+)
+
+// Tick renews the running attempts that are due, in one batch, and tells those whose
+// leases have run out. It reports whether any are left that need another tick.
+//
+// An attempt that has been told is still renewed. Its function may go on running,
+// and if the claim expired, another call would run beside it.
+func (t *Table) Tick() (running bool) {
+	var due []*Attempt
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := t.now()
+	for _, s := range t.keys {
+		a := s.attempt
+		if a == nil || a.superseded {
+			continue
+		}
+		running = true
+		a.checkLeaseLocked(now)
+		if a.lease.StartRenewal(now) {
+			due = append(due, a)
+		}
+	}
+	if len(due) > 0 {
+		t.Tasks.Go(func() { t.renew(due) })
+	}
+	return running
+}
+
+func (t *Table) renew(attempts []*Attempt) {
+	reqs := make([]SwapRequest, len(attempts))
+	for i, a := range attempts {
+		reqs[i] = a.renewal()
+	}
+	sent := t.now()
+	results := t.Store.Renew(reqs)
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := t.now()
+	for i, res := range results {
+		a := attempts[i]
+		switch a.checkLeaseLocked(now); {
+		case res.Err != nil:
+			a.Observer.NoteFailedRenewal(res.Err)
+		case res.Swapped:
+			a.lease.Renewed(sent)
+		default:
+			a.superseded = true
+			a.loseLocked(lease.Gone)
+		}
+	}
+}
+
+// checkLeaseLocked tells the function if the lease has run out, or sets a timer if it is about to.
+func (a *Attempt) checkLeaseLocked(now time.Duration) {
+	t := a.table
+	switch expiry := a.lease.Expiry(); {
+	case now >= expiry:
+		a.loseLocked(lease.Expired)
+	case a.expiry == nil && t.Lease.Imminent(expiry, now):
+		a.expiry = time.AfterFunc(expiry-now, func() {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			a.expiry = nil
+			a.checkLeaseLocked(t.now())
+		})
+	}
+}
+
+// loseLocked tells the function to stop. Once that has returned there is nothing to
+// tell: a renewal then fails because it met the attempt's own result.
+func (a *Attempt) loseLocked(why lease.Loss) {
+	if a.lost || a.returned.Load() {
+		return
+	}
+	a.lost = true
+	a.Observer.NoteLoss(why)
+	a.cancel(errs.ErrLost)
+	a.table.Tasks.Go(func() { a.Observer.ReportLoss(why) }) // a logger may be slow
+}

@@ -1,0 +1,153 @@
+// Package retry is the policy for calling a store, which all back ends share: time
+// limits, a second try, a circuit breaker, and a queue of calls to repeat in the
+// background.
+//
+// No caller's context reaches a call. A call runs until it is answered, its time is up
+// or an [Interrupt] ends it in favour of another, so an outage is noticed however impatient the callers are.
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/tierlock/tierlock/core/internal/errs"
+	"github.com/tierlock/tierlock/core/internal/tasks"
+)
+
+// retryPause separates the two tries of a call.
+const retryPause = 10 * time.Millisecond
+
+// A Call is one try at something on the store. It returns when its context ends,
+// and is safe to run twice. [errs.Answered] says which errors are final.
+type Call func(context.Context) error
+
+// A Config describes a [Client].
+type Config struct {
+	Shutdown context.Context // its end stops every call and goroutine
+	Tasks    *tasks.Group
+	Timeout  time.Duration // for both tries of a call
+	Probe    Call          // tells whether a store that was down is back
+
+	// These are called with no mutex held.
+	OnOutage   func(outage error)
+	OnRecovery func(lasted time.Duration)
+	OnProgress func() // Pending may have changed
+}
+
+// A Client calls one store. It is safe for concurrent use.
+type Client struct {
+	Config
+	firstTry, secondTry, whole TimeLimit
+
+	answers, failures atomic.Int64
+	breaker           breaker
+	queue             retryQueue
+}
+
+// New returns a Client that takes the store to be up.
+func New(config Config) *Client {
+	c := &Client{Config: config}
+	first := c.Timeout * 2 / 5
+	c.firstTry.Init(c.Shutdown, first)
+	c.secondTry.Init(c.Shutdown, c.Timeout-first-c.pause())
+	c.whole.Init(c.Shutdown, c.Timeout)
+	c.breaker.since = time.Now()
+	return c
+}
+
+func (c *Client) pause() time.Duration { return min(retryPause, c.Timeout/10) }
+
+// Do makes a call in up to two tries, since a connection can die or stall while the
+// store is well. Unless it was answered or interrupted, the error is errs.ErrClosed after
+// shutdown, and otherwise matches errs.ErrUnavailable.
+func (c *Client) Do(call Call) error {
+	answers := c.answers.Load()
+	err := c.Try(&c.firstTry, call)
+	if !final(err) && c.Sleep(c.pause()) {
+		err = c.Try(&c.secondTry, call)
+	}
+	switch {
+	case final(err):
+		return err
+	case c.Shutdown.Err() != nil:
+		return errs.ErrClosed
+	}
+	outage := errs.Outage(err)
+	if c.answers.Load() == answers {
+		c.trip(outage)
+	}
+	return outage
+}
+
+func final(err error) bool { return errs.Answered(err) || errors.Is(err, ErrInterrupted) }
+
+// Try makes one try at a call. A failure does not open the breaker.
+func (c *Client) Try(limit *TimeLimit, call Call) error {
+	if c.Shutdown.Err() != nil {
+		return errs.ErrClosed
+	}
+	err := call(limit.Context())
+	switch {
+	case errs.Answered(err):
+		c.answers.Add(1)
+		return err
+	case errors.Is(err, ErrInterrupted):
+		return err
+	case c.Shutdown.Err() != nil:
+		return errs.ErrClosed
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+		// Wrapping this would pass for the end of the caller's own context.
+		err = fmt.Errorf("no answer within %v: %s", limit.length, err.Error())
+	}
+	c.failures.Add(1)
+	c.breaker.remember(err)
+	return err
+}
+
+// Expiry returns a channel that is closed when a Do that starts now has had all its
+// time, or at shutdown.
+func (c *Client) Expiry() <-chan struct{} { return c.whole.Context().Done() }
+
+// Sleep waits for d, and reports false if shutdown came first.
+func (c *Client) Sleep(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-c.Shutdown.Done():
+		return false
+	}
+}
+
+// A TimeLimit makes contexts that last for one length of time. Calls that start at
+// about the same moment share one, because making one for each costs as much as the
+// rest of a batched call.
+type TimeLimit struct {
+	parent context.Context
+	length time.Duration
+	latest atomic.Pointer[sharedContext]
+}
+
+type sharedContext struct {
+	ctx    context.Context
+	cancel context.CancelFunc // never called: no call knows that it is the last
+	made   time.Time
+}
+
+// Init sets the length, and the context whose end cuts it short.
+func (t *TimeLimit) Init(parent context.Context, length time.Duration) {
+	t.parent, t.length = parent, length
+}
+
+// Context returns a context that ends after very nearly the length.
+func (t *TimeLimit) Context() context.Context {
+	s := t.latest.Load()
+	if s == nil || time.Since(s.made) > t.length/256 {
+		s = &sharedContext{made: time.Now()}
+		s.ctx, s.cancel = context.WithTimeout(t.parent, t.length)
+		t.latest.Store(s)
+	}
+	return s.ctx
+}
