@@ -128,6 +128,10 @@ linters:
           list-mode: strict
           files: ["**/middleware/*.go", "!$test"]
           allow: [$gostd, github.com/tierlock/tierlock/core$]
+        adaptertest:
+          list-mode: strict
+          files: ["**/middleware/adaptertest/**", "**/middleware/internal/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/middleware]
         httplock:
           list-mode: strict
           files: ["**/httplock/**", "!$test"]
@@ -138,8 +142,26 @@ linters:
           allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/middleware, github.com/gin-gonic/gin]
         echolock:
           list-mode: strict
-          files: ["**/echolock/**", "!$test"]
-          allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/tierlock/tierlock/middleware, github.com/labstack/echo/v4]
+          files: ["**/echolock/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/tierlock/tierlock/core$
+            - github.com/tierlock/tierlock/echolock/internal
+            - github.com/tierlock/tierlock/middleware$
+            - github.com/labstack/echo/v4$
+        echolock-v5:
+          list-mode: strict
+          files: ["**/echolock/v5/**", "!$test"]
+          allow:
+            - $gostd
+            - github.com/tierlock/tierlock/core$
+            - github.com/tierlock/tierlock/echolock/internal
+            - github.com/tierlock/tierlock/middleware$
+            - github.com/labstack/echo/v5$
+        echolock-shared:
+          list-mode: strict
+          files: ["**/echolock/internal/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/middleware$]
   exclusions:
     presets:
       - std-error-handling

@@ -1,17 +1,18 @@
-// Package echolock is tierlock's middleware for Echo. Package middleware has
-// the options, and says what is promised. Echo has a package of that name too,
-// so import one of them under another:
+// Package echolock is tierlock's middleware for Echo v4. For v5, import
+// echolock/v5. Package middleware has the options, and says what is promised.
+// Echo has a package of that name too, so import one of them under another:
 //
 //	echomw "github.com/labstack/echo/v4/middleware"
 package echolock
 
 import (
-	"context"
+	"errors"
 	"net/http"
 
 	"github.com/labstack/echo/v4"
 
 	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/echolock/internal/shared"
 	"github.com/tierlock/tierlock/middleware"
 )
 
@@ -28,30 +29,40 @@ func Lock(l *core.Locker, opts ...middleware.LockOption) echo.MiddlewareFunc {
 //
 // To store the answer to an error that the handler returns, it has Echo's
 // HTTPErrorHandler render it at once. Outer middleware still gets the error,
-// but can no longer change the response.
+// but can no longer change the response. The exception is an error at the
+// request's deadline, which is left to time-out middleware and not replayed.
 func Idempotent(l *core.Locker, caller middleware.Part, opts ...middleware.IdempotentOption) echo.MiddlewareFunc {
 	return adapt(middleware.NewIdempotent(l, caller, opts...))
 }
 
-func adapt(policy *middleware.Policy) echo.MiddlewareFunc {
-	routes := new(routeTable) // Echo calls the function below for every request
-	return func(next echo.HandlerFunc) echo.HandlerFunc {
-		return func(c echo.Context) error {
-			if !policy.Covers(c.Request().Method) {
-				return next(c)
-			}
-			a := &adapter{c: c, next: next, routes: routes}
-			outer := c.Response()
-			policy.Serve(a, clientWriter{outer}, c.Request())
-			if a.rendered {
-				// Echo will hand the error to its handler again, and not every
-				// handler checks Committed before it writes.
-				done := echo.NewResponse(mutedWriter(outer.Header().Clone()), c.Echo())
-				done.Status, done.Size, done.Committed = outer.Status, outer.Size, true
-				c.SetResponse(done)
-			}
-			return a.err
+// adapt returns a method value, which has the same code in every chain.
+func adapt(policy *middleware.Policy) echo.MiddlewareFunc { return (&wrapper{policy: policy}).wrap }
+
+type wrapper struct {
+	policy *middleware.Policy
+	routes routeTable
+}
+
+// Echo calls wrap for every request.
+func (w *wrapper) wrap(next echo.HandlerFunc) echo.HandlerFunc {
+	if isStock(next) {
+		return next
+	}
+	return func(c echo.Context) error {
+		if !w.policy.Covers(c.Request().Method) {
+			return next(c)
 		}
+		a := &adapter{c: c, next: next, routes: &w.routes}
+		outer := c.Response()
+		w.policy.Serve(a, clientWriter{outer}, c.Request())
+		if a.rendered {
+			// Echo will hand the error to its handler again, and not every
+			// handler checks Committed before it writes.
+			done := echo.NewResponse(shared.MutedWriter(outer.Header().Clone()), c.Echo())
+			done.Status, done.Size, done.Committed = outer.Status, outer.Size, true
+			c.SetResponse(done)
+		}
+		return a.err
 	}
 }
 
@@ -62,10 +73,15 @@ type adapter struct {
 	params   [4]middleware.RouteParam
 	response echo.Response // the handler's
 	err      error
+	notFound bool
 	rendered bool // err is in the response already
 }
 
-func (a *adapter) Route() middleware.Route { return a.routes.find(a.c, a.params[:0]) }
+func (a *adapter) Route() middleware.Route {
+	route := a.routes.find(a.c, a.params[:0])
+	a.notFound = route.NotFound
+	return route
+}
 
 func (a *adapter) Value(key any) any {
 	if name, ok := key.(string); ok {
@@ -89,27 +105,27 @@ func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
 	c.SetResponse(inner)
 	c.SetRequest(r)
 	defer func() {
-		if last := c.Request(); last != r { // keep what inner middleware added, but not the guard's end
-			request = last.WithContext(context.WithoutCancel(last.Context()))
-		}
-		c.SetRequest(request)
+		c.SetRequest(shared.RequestAfter(request, r, c.Request()))
 		c.SetResponse(outer)
 		if !inner.Committed { // its hooks are still due, for whoever answers now
-			inner.Writer = mutedWriter(outer.Header())
+			inner.Writer = shared.MutedWriter(outer.Header())
 			outer.Before(func() { inner.WriteHeader(outer.Status) })
 			outer.After(func() { _, _ = inner.Write(nil) })
 		}
 	}()
 
-	if a.err = a.next(c); a.err != nil && store {
-		if !c.Response().Committed {
-			c.Error(a.err)
-		}
-		if a.rendered = inner.Committed; !a.rendered {
-			return 0
-		}
+	switch a.err = a.next(c); {
+	case a.err == nil:
+		return http.StatusOK
+	case a.notFound && errors.Is(a.err, echo.ErrNotFound):
+		return http.StatusNotFound
+	case a.notFound && errors.Is(a.err, echo.ErrMethodNotAllowed):
+		return http.StatusMethodNotAllowed
+	case store && !c.Response().Committed && !shared.TimedOut(request, a.err):
+		c.Error(a.err)
 	}
-	return http.StatusOK
+	a.rendered = store && inner.Committed
+	return 0
 }
 
 // A clientWriter keeps Echo from taking a status such as 103 for the final one.
@@ -122,11 +138,3 @@ func (w clientWriter) WriteHeader(status int) {
 		w.Response.WriteHeader(status)
 	}
 }
-
-// A mutedWriter is a header, and drops everything else.
-type mutedWriter http.Header
-
-func (w mutedWriter) Header() http.Header       { return http.Header(w) }
-func (mutedWriter) WriteHeader(int)             {}
-func (mutedWriter) Write(p []byte) (int, error) { return len(p), nil }
-func (mutedWriter) Flush()                      {}

@@ -34,23 +34,23 @@ func Idempotent(l *core.Locker, caller middleware.Part, opts ...middleware.Idemp
 	return adapt(middleware.NewIdempotent(l, caller, opts...))
 }
 
-func adapt(policy *middleware.Policy) gin.HandlerFunc {
-	return func(c *gin.Context) {
-		if !policy.Covers(c.Request.Method) {
-			return
-		}
-		// An earlier ShouldBindBodyWith has moved the body here.
-		cached, _ := c.Get(gin.BodyBytesKey)
-		if body, ok := cached.([]byte); ok {
-			c.Request.Body = io.NopCloser(bytes.NewReader(body))
-		}
-		a := &adapter{c: c, client: clientWriter{ResponseWriter: c.Writer}}
-		policy.Serve(a, &a.client, c.Request)
-		a.client.commit()
-		if !a.ran {
-			c.Abort()
-		}
+// adapt returns a method value, which has one name in every chain of handlers.
+func adapt(policy *middleware.Policy) gin.HandlerFunc { return handler{policy}.serve }
+
+type handler struct{ policy *middleware.Policy }
+
+func (h handler) serve(c *gin.Context) {
+	if !h.policy.Covers(c.Request.Method) {
+		return
 	}
+	// An earlier ShouldBindBodyWith has moved the body here.
+	cached, _ := c.Get(gin.BodyBytesKey)
+	if body, ok := cached.([]byte); ok {
+		c.Request.Body = io.NopCloser(bytes.NewReader(body))
+	}
+	a := &adapter{c: c, client: clientWriter{ResponseWriter: c.Writer}}
+	h.policy.Serve(a, &a.client, c.Request)
+	a.finish()
 }
 
 type adapter struct {
@@ -59,11 +59,15 @@ type adapter struct {
 	handler handlerWriter
 	params  [4]middleware.RouteParam
 	ran     bool
+	failed  bool // the handler has added to c.Errors
 }
 
 func (a *adapter) Route() middleware.Route {
 	pattern := a.c.FullPath()
-	route := middleware.Route{NotFound: pattern == "", Pattern: pattern, Params: a.params[:0]}
+	if pattern == "" {
+		return middleware.Route{NotFound: true, Certain: endsTheChain(a.c)}
+	}
+	route := middleware.Route{Pattern: pattern, Params: a.params[:0]}
 	for _, param := range a.c.Params {
 		value := param.Value
 		// With UnescapePathValues off, Gin may leave the value encoded.
@@ -85,7 +89,7 @@ func (a *adapter) Value(key any) any {
 	return value
 }
 
-func (a *adapter) Next(w http.ResponseWriter, r *http.Request, _ bool) int {
+func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
 	c, inner := a.c, &a.handler
 	if a.ran = true; w == &a.client {
 		c.Next()
@@ -116,8 +120,29 @@ func (a *adapter) Next(w http.ResponseWriter, r *http.Request, _ bool) int {
 	}()
 
 	c.Next()
-	if len(c.Errors) > errs || outer.Written() { // HandleContext writes past any wrapper
+	if a.failed = len(c.Errors) > errs; a.failed || store && outer.Written() { // HandleContext writes past any wrapper
 		return 0
 	}
 	return inner.status
+}
+
+// Partial reports whether outer middleware may yet render the handler's errors
+// into a response that has begun, as after AbortWithError.
+func (a *adapter) Partial() bool {
+	return a.failed && rendersErrors(a.c, a.handler.size > 0)
+}
+
+// finish ends a response that has a status and no body, with the call that the
+// handler made. Any other call could reach the client past time-out middleware.
+func (a *adapter) finish() {
+	if !a.ran {
+		a.c.Abort()
+	}
+	switch w := &a.client; {
+	case !w.pending:
+	case a.handler.forced, !a.ran && a.c.Request.Context().Err() == nil:
+		w.WriteHeaderNow()
+	case a.ran:
+		_, _ = w.Write(nil)
+	}
 }

@@ -15,11 +15,13 @@ type handlerWriter struct {
 	gin.ResponseWriter                     // the one that was replaced
 	buffer             http.ResponseWriter // nil once the handler has returned
 	status, size       int
+	chosen             bool // the handler has set a status
+	forced             bool // it has called WriteHeaderNow
 }
 
 // detach makes w a plain view of the writer that it replaced.
 func (w *handlerWriter) detach() {
-	if !w.Written() && w.status != w.ResponseWriter.Status() {
+	if !w.Written() && w.chosen {
 		w.ResponseWriter.WriteHeader(w.status)
 	}
 	w.buffer = nil
@@ -53,36 +55,51 @@ func (w *handlerWriter) WriteHeader(status int) {
 	if w.buffer == nil {
 		w.ResponseWriter.WriteHeader(status)
 	} else if status > 0 && !w.Written() {
-		w.status = status
+		w.status, w.chosen = status, true
 	}
 }
 
 func (w *handlerWriter) WriteHeaderNow() {
 	if w.buffer == nil {
 		w.ResponseWriter.WriteHeaderNow()
-	} else if !w.Written() {
+	} else {
+		w.forced = true
+		w.begin()
+	}
+}
+
+// begin gives the status to the buffer. Gin's own writer needs no such call.
+func (w *handlerWriter) begin() {
+	if w.buffer != nil && !w.Written() {
 		w.size = 0
 		w.buffer.WriteHeader(w.status)
 	}
 }
 
 func (w *handlerWriter) Write(p []byte) (int, error) {
-	w.WriteHeaderNow()
+	w.begin()
 	n, err := w.Unwrap().Write(p)
 	w.size += n
 	return n, err
 }
 
 func (w *handlerWriter) WriteString(s string) (int, error) {
-	w.WriteHeaderNow()
+	w.begin()
 	n, err := io.WriteString(w.Unwrap(), s)
 	w.size += n
 	return n, err
 }
 
 func (w *handlerWriter) Flush() {
-	w.WriteHeaderNow()
+	w.begin()
 	_ = http.NewResponseController(w.Unwrap()).Flush()
+}
+
+func (w *handlerWriter) CloseNotify() <-chan bool {
+	if notifier, ok := w.buffer.(interface{ CloseNotify() <-chan bool }); ok {
+		return notifier.CloseNotify()
+	}
+	return w.ResponseWriter.CloseNotify()
 }
 
 func (w *handlerWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
@@ -98,23 +115,30 @@ func (w *handlerWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 // gzip middleware decides on its headers at the first Write.
 type clientWriter struct {
 	gin.ResponseWriter
-	headed bool
+	pending bool // a status has been set, and nothing has sent it
 }
 
 func (w *clientWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *clientWriter) WriteHeader(status int) {
-	w.headed = true
+	w.pending = true
 	w.ResponseWriter.WriteHeader(status)
 }
 
-func (w *clientWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	w.commit()
-	return w.ResponseWriter.Hijack()
+func (w *clientWriter) Write(p []byte) (int, error) {
+	w.pending = false
+	return w.ResponseWriter.Write(p)
 }
 
-func (w *clientWriter) commit() {
-	if w.headed {
+func (w *clientWriter) Flush() {
+	w.pending = false
+	w.ResponseWriter.Flush()
+}
+
+func (w *clientWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if w.pending {
+		w.pending = false
 		w.WriteHeaderNow()
 	}
+	return w.ResponseWriter.Hijack()
 }

@@ -3,8 +3,8 @@
 // says what is promised.
 //
 // The middleware learns the route from an [http.ServeMux] or a chi router that
-// it is inside of, or that it wraps directly. With any other router, name the
-// key with [middleware.WithKey].
+// it is inside of, or that it wraps directly, and from Echo v5's
+// WrapMiddleware. With any other router, name the key with [middleware.WithKey].
 package httplock
 
 import (
@@ -18,53 +18,65 @@ import (
 // the path up to its last parameter, so PUT /products/42 and
 // POST /products/42/buy take turns. It panics on a bad set-up.
 func Lock(l *core.Locker, opts ...middleware.LockOption) func(http.Handler) http.Handler {
-	return adapt(middleware.NewLock(l, opts...))
+	return wrapper{policy: middleware.NewLock(l, opts...), locks: true}.wrap
 }
 
 // Idempotent runs the handler once for each Idempotency-Key of each caller, and
 // replays its response to retries. Put it after authentication. It panics on a
 // bad set-up.
 func Idempotent(l *core.Locker, caller middleware.Part, opts ...middleware.IdempotentOption) func(http.Handler) http.Handler {
-	return adapt(middleware.NewIdempotent(l, caller, opts...))
+	return wrapper{policy: middleware.NewIdempotent(l, caller, opts...)}.wrap
 }
 
-func adapt(policy *middleware.Policy) func(http.Handler) http.Handler {
-	return func(next http.Handler) http.Handler {
-		if next == nil {
-			panic("tierlock: the handler to wrap is nil; for the default mux, pass http.DefaultServeMux")
-		}
-		return &handler{policy, next}
+type wrapper struct {
+	policy *middleware.Policy
+	locks  bool
+}
+
+func (w wrapper) wrap(next http.Handler) http.Handler {
+	if next == nil {
+		panic("tierlock: the handler to wrap is nil; for the default mux, pass http.DefaultServeMux")
 	}
+	return &handler{wrapper: w, next: next, bridge: bridgeOf(next)}
 }
 
 type handler struct {
-	policy *middleware.Policy
+	wrapper
 	next   http.Handler
+	bridge bridge
+	chi    chiCache
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if h.policy.Covers(r.Method) {
-		h.policy.Serve(&adapter{next: h.next, r: r}, w, r)
+		h.policy.Serve(&adapter{handler: h, w: w, r: r}, w, r)
 	} else {
 		h.next.ServeHTTP(w, r)
 	}
 }
 
 type adapter struct {
-	next   http.Handler
+	*handler
+	w      http.ResponseWriter
 	r      *http.Request
 	params [4]middleware.RouteParam
 }
 
 func (a *adapter) Route() middleware.Route {
-	route := findRoute(a.next, a.r, a.params[:0])
+	route := a.findRoute(a.r, a.params[:0])
 	route.Prefix = strippedPrefix(a.r)
+	if a.bridge == fiberBridge {
+		route.Err = errFiber
+	}
 	return route
 }
 
 func (a *adapter) Value(any) any { return nil }
 
-func (a *adapter) Next(w http.ResponseWriter, r *http.Request, _ bool) int {
+func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
 	a.next.ServeHTTP(w, r)
+	if store && a.mayHideError(a.w) {
+		return 0
+	}
 	return http.StatusOK
 }

@@ -1,53 +1,81 @@
 package httplock
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
-	"path"
 	"reflect"
+	"regexp"
 	"strings"
-	"sync"
 
 	"github.com/go-chi/chi/v5"
 
 	"github.com/tierlock/tierlock/middleware"
 )
 
-var (
-	notFound = middleware.Route{NotFound: true}
+// A ServeMux reports a pattern also for a path that it only redirects.
+var redirectType = reflect.TypeOf(http.RedirectHandler("", 0))
 
-	// A ServeMux reports a pattern also for a path that it only redirects.
-	redirectType = reflect.TypeOf(http.RedirectHandler("", 0))
-
-	chiContexts = sync.Pool{New: func() any { return chi.NewRouteContext() }}
-)
-
-// findRoute asks the routers that next leads to, or else the one that led here.
-func findRoute(next http.Handler, r *http.Request, params []middleware.RouteParam) middleware.Route {
-	pattern, rctx := r.Pattern, chi.RouteContext(r.Context())
-	for {
-		switch h := next.(type) {
+// findRoute asks the routers that h leads to, or else the one that led here.
+func (h *handler) findRoute(r *http.Request, params []middleware.RouteParam) middleware.Route {
+	next, pattern, rctx := h.next, r.Pattern, chi.RouteContext(r.Context())
+	ownLock := false // the handler that a ServeMux chose has a Lock of its own
+	for inMux := false; ; {
+		switch inner := next.(type) {
 		case *handler:
-			next = h.next
+			next, ownLock = inner.next, ownLock || inMux && inner.locks
 		case *http.ServeMux:
-			next, pattern = h.Handler(r)
-			if rctx = nil; pattern == "" || reflect.TypeOf(next) == redirectType {
-				return notFound
+			next, pattern = inner.Handler(r)
+			if rctx, inMux = nil, true; pattern == "" || reflect.TypeOf(next) == redirectType {
+				return middleware.Route{NotFound: true, Certain: true}
 			}
 		case chi.Routes:
-			if rctx == nil {
-				return chiFind(h, r.Method, chiPath(r), r, params)
-			}
-			next = nil // it is mounted, so only the root knows the whole path
+			return h.chi.route(chiPosition{rctx: rctx, ahead: inner, muxPattern: pattern}, r, params)
 		default:
 			if rctx != nil && rctx.Routes != nil && (len(rctx.RoutePatterns) == 0 || pattern == "" || pattern == rctx.RoutePattern()) {
-				return chiRoute(rctx, r, params)
+				return h.chi.route(chiPosition{rctx: rctx, next: next}, r, params)
 			}
-			return muxRoute(pattern, r, params)
+			route := muxRoute(pattern, r, params)
+			if len(route.Params) == 0 && !inMux {
+				route.Params = echoParams(route.Pattern, r, params)
+			}
+			if !ownLock {
+				route.Rest = muxRest(route, next, r)
+			}
+			return route
 		}
 	}
 }
+
+// muxRest returns the end of the path that a ServeMux leaves to its handler.
+func muxRest(route middleware.Route, next http.Handler, r *http.Request) string {
+	switch {
+	case len(route.Params) == 0 && strings.HasSuffix(route.Pattern, "/"):
+		return strings.Trim(strings.TrimPrefix(r.URL.Path, route.Pattern), "/")
+	case strings.HasSuffix(route.Pattern, "...}") && strings.Contains(funcName(next), "StripPrefix"):
+		return route.Params[len(route.Params)-1].Value
+	}
+	return ""
+}
+
+// echoParams reads a pattern in Echo's spelling, which its WrapMiddleware and
+// WrapHandler put in the request with the values.
+func echoParams(pattern string, r *http.Request, params []middleware.RouteParam) []middleware.RouteParam {
+	if !strings.ContainsAny(pattern, ":*") {
+		return params
+	}
+	for _, name := range echoParam.FindAllString(pattern, -1) {
+		name = strings.TrimPrefix(name, ":")
+		if value := r.PathValue(name); value != "" {
+			if strings.Contains(r.URL.RawPath, value) { // Echo has routed by the encoded path
+				value = unescape(value)
+			}
+			params = append(params, middleware.RouteParam{Name: name, Value: value})
+		}
+	}
+	return params
+}
+
+var echoParam = regexp.MustCompile(`\\:|:[^/\\]+|\*`)
 
 // muxRoute reads the wildcards of a ServeMux pattern, each a whole segment, from
 // the path. Outside the mux, the request does not have their values yet.
@@ -74,66 +102,6 @@ func muxRoute(pattern string, r *http.Request, params []middleware.RouteParam) m
 	}
 	return middleware.Route{Pattern: pattern[start:], Params: params}
 }
-
-// chiRoute finishes the routing that chi has begun. Under Use it has routed
-// only as far as the router that the middleware belongs to.
-func chiRoute(rctx *chi.Context, r *http.Request, params []middleware.RouteParam) middleware.Route {
-	method, routed, target := cmp.Or(rctx.RouteMethod, r.Method), rctx.RoutePattern(), chiPath(r)
-	if len(rctx.RoutePatterns) == 0 {
-		return chiFind(rctx.Routes, method, cmp.Or(rctx.RoutePath, target), r, params)
-	}
-	mount, open := strings.CutSuffix(routed, "/*")
-	if !open {
-		return chiMatch(routed, rctx, r, params)
-	}
-	rest := rctx.RoutePath
-	if wildcard := rctx.URLParam("*"); wildcard != "" {
-		rest = "/" + wildcard
-	}
-	if !strings.HasSuffix(target, rest) { // earlier middleware has rewritten it
-		segments := strings.Split(path.Clean(target), "/")
-		target = strings.Join(segments[:min(len(segments), strings.Count(mount, "/")+1)], "/") + rest
-	}
-	if route := chiFind(rctx.Routes, method, target, r, params); !route.NotFound || strings.HasPrefix(target, literalPrefix(mount)) {
-		return route
-	}
-	return middleware.Route{} // the path no longer leads to where chi has come
-}
-
-func literalPrefix(pattern string) string {
-	prefix, _, _ := strings.Cut(pattern, "{")
-	return prefix
-}
-
-func chiFind(routes chi.Routes, method, target string, r *http.Request, params []middleware.RouteParam) middleware.Route {
-	rctx := chiContexts.Get().(*chi.Context)
-	defer chiContexts.Put(rctx)
-	// StripSlashes or CleanPath may come later, and a needless lock is harmless.
-	for _, target := range [...]string{target, path.Clean(target)} {
-		rctx.Reset()
-		if pattern := routes.Find(rctx, method, target); pattern != "" {
-			return chiMatch(pattern, rctx, r, params)
-		}
-	}
-	return notFound
-}
-
-func chiMatch(pattern string, rctx *chi.Context, r *http.Request, params []middleware.RouteParam) middleware.Route {
-	names := rctx.URLParams.Keys
-	for i, name := range names {
-		if name == "*" && (i < len(names)-1 || !strings.HasSuffix(pattern, "*")) {
-			continue // it only joins a router to the one mounted on it
-		}
-		value := rctx.URLParams.Values[i]
-		if r.URL.RawPath != "" { // only then has chi routed by the encoded path
-			value = unescape(value)
-		}
-		params = append(params, middleware.RouteParam{Name: name, Value: value})
-	}
-	return middleware.Route{Pattern: pattern, Params: params}
-}
-
-func chiPath(r *http.Request) string { return cmp.Or(r.URL.RawPath, r.URL.Path, "/") }
 
 // strippedPrefix returns what http.StripPrefix has taken from the path.
 func strippedPrefix(r *http.Request) string {

@@ -2,7 +2,6 @@ package middleware
 
 import (
 	"net/http"
-	"sync"
 
 	"github.com/tierlock/tierlock/core"
 )
@@ -26,11 +25,26 @@ type Adapter interface {
 	Next(w http.ResponseWriter, r *http.Request, store bool) (status int)
 }
 
+// A PartialReporter is an [Adapter] for a framework in which outer middleware may
+// add to a response that the handler has begun, such as by rendering its errors.
+type PartialReporter interface {
+	// Partial is called after [Adapter.Next]. If it reports true, the response
+	// is not replayed.
+	Partial() bool
+}
+
 // A Route is a router's verdict on a request. The zero Route says that the
 // verdict cannot be known.
 type Route struct {
-	// NotFound says that the router will answer by itself, as with 404 or 405.
+	// NotFound says that no route matches. The request is still protected, since
+	// later middleware or a handler for unknown paths may serve it.
 	NotFound bool
+	// Certain adds to NotFound that nothing but the router's own 404, 405 or
+	// redirect can answer, so the request needs no protection.
+	Certain bool
+	// MayRewrite adds to NotFound that later middleware rewrites paths, so the
+	// request's own path says nothing about its key.
+	MayRewrite bool
 	// Pattern is the path as registered. A parameter in it is spelled :name,
 	// *name, *, {name}, {name...} or {name:regexp}.
 	Pattern string
@@ -39,6 +53,11 @@ type Route struct {
 	// Prefix is what was stripped from the path before the router saw it, with
 	// percent-encoding undone.
 	Prefix string
+	// Rest is the end of the path, with percent-encoding undone, if Pattern
+	// hands it to a mounted handler whose own routes cannot be seen.
+	Rest string
+	// Err says why no request can be protected here, and what to change.
+	Err error
 }
 
 // A RouteParam is one parameter of a [Route].
@@ -51,7 +70,7 @@ type Policy struct {
 	locker  *core.Locker
 	covers  func(method string) bool
 	protect func(*exchange) error // an error is a refusal: the handler has not run
-	warned  sync.Map              // of warning
+	log     routeLog
 }
 
 func newPolicy(l *core.Locker) *Policy {
@@ -69,11 +88,8 @@ func (p *Policy) Covers(method string) bool { return p.covers(method) }
 // answers on w.
 func (p *Policy) Serve(a Adapter, w http.ResponseWriter, r *http.Request) {
 	route := a.Route()
-	if route.NotFound {
+	if route.NotFound && route.Certain {
 		a.Next(w, r, false)
-		if late := a.Route(); late.Pattern != "" {
-			p.warnOnce(r, late.Pattern, "tierlock: a request ran unprotected because later middleware changed its route; put tierlock after that middleware")
-		}
 		return
 	}
 
@@ -86,18 +102,13 @@ func (p *Policy) Serve(a Adapter, w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// warnOnce logs message the first time that it applies to a route.
-func (p *Policy) warnOnce(r *http.Request, route, message string) {
-	type warning struct{ route, message string }
-	if _, seen := p.warned.LoadOrStore(warning{route, message}, true); !seen {
-		p.locker.Logger().WarnContext(r.Context(), message, "route", route)
-	}
-}
+// methodQuery is a read that has a body.
+const methodQuery = "QUERY"
 
-// unsafeMethod reports whether RFC 9110 lets the method change anything.
+// unsafeMethod reports whether HTTP lets the method change anything.
 func unsafeMethod(method string) bool {
 	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, methodQuery:
 		return false
 	}
 	return true

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 )
 
 // readAhead is how much of an upload Lock reads before it takes the lock.
@@ -68,6 +69,10 @@ func (b *body) whole() ([]byte, error) {
 	}
 	if outer, ok := errors.AsType[*http.MaxBytesError](b.err); ok {
 		return nil, bodyTooLarge(outer.Limit)
+	}
+	// The limits of Echo and Gin have no error type in common with net/http's.
+	if !b.complete() && strings.Contains(strings.ToLower(b.err.Error()), "too large") {
+		return nil, refusal(CodeBodyTooLarge, "The request body is over the server's limit.", b.err)
 	}
 	if b.consumed() {
 		return nil, misconfigured(errBodyConsumed)

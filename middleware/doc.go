@@ -1,7 +1,7 @@
 // Package middleware holds tierlock's HTTP policy: which key a request locks,
 // what an Idempotency-Key means, what is buffered and how a request is refused.
 // Applications take its options and pass them to Lock and Idempotent in package
-// ginlock, echolock or httplock, which behave alike.
+// ginlock, echolock, echolock/v5 or httplock, which behave alike.
 //
 // A request goes through these steps: read the body, claim the idempotency key,
 // lock, run the handler into a buffer, unlock, save, write to the client. So a
@@ -14,5 +14,5 @@
 // stopped: only a fencing token protects a resource from it.
 //
 // [Policy], [Adapter] and [Route] matter only to those who adapt another
-// framework.
+// framework. Package adaptertest tests such an adapter.
 package middleware

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -73,6 +74,9 @@ func parseKey(lines []string) (key string, err error) {
 	return key, checkKeyLength(key)
 }
 
+// keyParameters may follow a quoted key (RFC 8941), and are no part of it.
+var keyParameters = regexp.MustCompile(`^(?:[ \t]*;[ \t]*[\w*.-]+(?:=(?:%?"(?:[^"\\]|\\.)*"|[^\s",;]+))?)*`)
+
 // cutKey slices a list around its first comma outside quotes.
 func cutKey(list string) (key, rest string, more bool, err error) {
 	const space = " \t"
@@ -87,7 +91,11 @@ func cutKey(list string) (key, rest string, more bool, err error) {
 	for i := 0; i < len(quoted); i++ {
 		switch quoted[i] {
 		case '"':
-			between, rest, more := strings.Cut(quoted[i+1:], ",")
+			after := quoted[i+1:]
+			if strings.Contains(after, ";") {
+				after = after[len(keyParameters.FindString(after)):]
+			}
+			between, rest, more := strings.Cut(after, ",")
 			if strings.Trim(between, space) != "" {
 				return "", "", false, errKeyQuotes
 			}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync/atomic"
 
 	"github.com/tierlock/tierlock/core"
 )
@@ -24,18 +23,6 @@ type idempotent struct {
 
 	fingerprint func(*Request) ([]byte, error)
 	storeIf     func(status int) bool // nil stores all that the defaults do
-}
-
-// An attempt is one request's try at running under an idempotency key.
-type attempt struct {
-	locker    *core.Locker
-	key       string // as the client gave it
-	recordKey string
-
-	// decided is set by whichever comes first: the start of the handler, or
-	// the client's leaving.
-	decided atomic.Bool
-	void    atomic.Bool // nothing happened
 }
 
 // NewIdempotent returns the policy behind each adapter's Idempotent. It panics
@@ -58,30 +45,6 @@ func NewIdempotent(l *core.Locker, caller Part, opts ...IdempotentOption) *Polic
 	return m.Policy
 }
 
-// IdempotencyKey returns the key that the handler runs under, without quotes.
-// It is unique only together with the caller. Pass the request's context, or
-// Gin's c.
-func IdempotencyKey(ctx context.Context) (key string, ok bool) {
-	for s := range scopeFrom(ctx).all {
-		if s.attempt != nil {
-			return s.attempt.key, true
-		}
-	}
-	return "", false
-}
-
-// NothingHappened tells Idempotent that the handler changed nothing, so its
-// answer is not stored and a retry runs it again. Call it before the handler
-// returns, with the request's context or Gin's c. For a request without an
-// idempotency key it does nothing.
-func NothingHappened(ctx context.Context) {
-	for s := range scopeFrom(ctx).all {
-		if s.attempt != nil {
-			s.attempt.void.Store(true)
-		}
-	}
-}
-
 func (m *idempotent) serve(x *exchange) error {
 	key, err := m.key(&x.Request)
 	if err != nil {
@@ -91,17 +54,20 @@ func (m *idempotent) serve(x *exchange) error {
 		x.pass()
 		return nil
 	}
+	if x.route.Err != nil {
+		return misconfigured(x.route.Err)
+	}
 	var caller string
 	if !m.caller.anyone {
 		if caller, err = m.caller.value(&x.Request); err != nil {
 			return err
 		}
 	}
-	a := &attempt{locker: m.locker, key: key, recordKey: recordKey(caller, key)}
+	a := &attempt{locker: m.locker, key: key, recordKey: recordKey(caller, key), unrouted: x.route.NotFound}
 	for s := range scopeFrom(x.Context()).all {
 		// With Idempotent both in Use and on the route, the outer one has the key.
 		if outer := s.attempt; outer != nil && outer.locker == a.locker && outer.recordKey == a.recordKey {
-			x.pass()
+			outer.serveInside(x, s.requestURI == x.RequestURI)
 			return nil
 		}
 	}
@@ -129,8 +95,12 @@ func (m *idempotent) once(x *exchange, a *attempt, fingerprint []byte) error {
 		}
 		ran = true
 		wait.resume()
-		response := x.response.stored(x.run(ctx, true))
-		if a.void.Load() || m.frees(response.status) {
+		response := x.capture(ctx)
+		inner := a.rerouted.Load()
+		if inner != nil && (response.status == 0 || !inner.kept) {
+			response = *inner
+		}
+		if a.void.Load() || m.frees(response.status) || a.unrouted && inner == nil && unserved(response.status) {
 			return nil, errVoid
 		}
 		return response.encode(), nil
@@ -158,46 +128,10 @@ func (m *idempotent) frees(status int) bool {
 	return m.storeIf != nil && !m.storeIf(status)
 }
 
-// detach returns a context that outlives the client once the handler has begun,
-// since work cut short would be the key's answer for good. The deadline of
-// parent still ends it, and so does the loss of a lock around it.
-func (a *attempt) detach(parent context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
-	stopWatching := context.AfterFunc(parent, func() {
-		if cause := context.Cause(parent); a.decided.CompareAndSwap(false, true) || errors.Is(cause, core.ErrLost) {
-			cancel(cause)
-			return
-		}
-		// parent has ended, so it can no longer tell of a loss.
-		watch := func(guard *core.Guard) {
-			select {
-			case <-guard.Lost():
-				cancel(core.ErrLost)
-			case <-ctx.Done():
-			}
-		}
-		for s := range scopeFrom(parent).all {
-			if s.hold != nil {
-				go watch(s.hold.guard)
-			}
-		}
-	})
-	bounded, stopTimer := ctx, func() {}
-	if deadline, ok := parent.Deadline(); ok {
-		bounded, stopTimer = context.WithDeadline(ctx, deadline)
-	}
-	return bounded, func() {
-		stopWatching()
-		stopTimer()
-		cancel(nil)
-	}
-}
-
 func (m *idempotent) replay(x *exchange, record []byte) error {
 	response, err := decodeStored(record)
 	if err != nil {
-		m.locker.Logger().ErrorContext(x.Context(), "tierlock: refused a retry because its stored response cannot be read",
-			"route", x.route.Pattern, "error", err)
+		x.logError("tierlock: refused a retry because its stored response cannot be read", err)
 		return onceRefusal(fmt.Errorf("%w: %w", core.ErrOutcomeUnknown, err))
 	}
 	if !response.kept {

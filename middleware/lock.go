@@ -1,10 +1,12 @@
 package middleware
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/tierlock/tierlock/core"
@@ -21,6 +23,7 @@ type lock struct {
 	methods     []string                           // none means the unsafe ones
 	sharedReads bool
 	options     []core.LockOption
+	rewritten   atomic.Bool // later middleware has been seen to change a route
 }
 
 // NewLock returns the policy behind each adapter's Lock. It panics on a bad set-up.
@@ -47,7 +50,7 @@ func (m *lock) locks(method string) bool {
 }
 
 func (m *lock) shares(method string) bool {
-	return m.sharedReads && (method == http.MethodGet || method == http.MethodHead)
+	return m.sharedReads && (method == http.MethodGet || method == http.MethodHead || method == methodQuery)
 }
 
 func (m *lock) appendOptions(opts []core.LockOption, method string) []core.LockOption {
@@ -59,39 +62,56 @@ func (m *lock) appendOptions(opts []core.LockOption, method string) []core.LockO
 }
 
 func (m *lock) serve(x *exchange) error {
+	if x.route.Err != nil {
+		return misconfigured(x.route.Err)
+	}
 	var room [2]string
 	keys := room[:0]
 	for _, source := range m.sources {
 		more, err := source(&x.Request)
+		if x.route.NotFound && errors.Is(err, errNoParam) {
+			return m.serveHidden(x) // most likely a 404, which must not become a 500
+		}
 		if err != nil {
 			return err
 		}
 		keys = append(keys, more...)
 	}
 	if m.sources == nil {
-		if x.route.Pattern == "" {
+		switch {
+		case x.route.NotFound, x.route.Rest != "":
+			return m.serveHidden(x)
+		case x.route.Pattern == "":
 			return misconfigured(errNoRoute)
 		}
 		key := x.route.resourceKey()
 		if key == "" {
-			m.warnOnce(x.original, x.route.Pattern, "tierlock: this route has no parameter, so it runs unlocked unless it has its own Lock with middleware.WithKey; middleware.WithSkip silences this")
+			x.warnOnce("tierlock: this route has no parameter, so it runs unlocked unless it has its own Lock with middleware.WithKey; middleware.WithSkip silences this")
+			x.replaceGuesses()
 			x.pass()
 			return nil
 		}
 		keys = append(keys, key)
 	}
+	x.replaceGuesses()
+	_, err := m.serveLocked(x, keys)
+	return err
+}
 
+// serveLocked runs the handler with the keys held. It returns the status of the
+// answer, or 0 if that is left to outer middleware.
+func (m *lock) serveLocked(x *exchange, keys []string) (status int, err error) {
 	// Reading first keeps a slow upload out of the lock, and lets an HTTP/1
 	// server notice a client that leaves the queue. A read error is the
 	// handler's to find.
 	x.body.fill(readAhead)
 	guard, err := m.acquire(x, keys)
 	if err != nil {
-		return lockRefusal(err, keys)
+		return 0, lockRefusal(err, keys)
 	}
-	m.run(x, guard)
+	unwritten := m.run(x, guard)
 	_ = x.response.send() // it fails only if the client has gone
-	return nil
+	return cmp.Or(x.response.status, unwritten), nil
 }
 
 func (m *lock) acquire(x *exchange, keys []string) (*core.Guard, error) {
@@ -107,11 +127,14 @@ func (m *lock) acquire(x *exchange, keys []string) (*core.Guard, error) {
 }
 
 // run runs the handler, and unlocks even if it panics.
-func (m *lock) run(x *exchange, guard *core.Guard) {
+func (m *lock) run(x *exchange, guard *core.Guard) int {
 	x.hold.guard, x.hold.parent = guard, &x.scope
 	defer x.hold.end()
 	x.scope.hold = &x.hold
-	x.run(&x.hold, false)
+	if m.shares(x.Method) && x.Header.Get("Upgrade") != "" {
+		x.response.untilHijack = &x.hold // an open WebSocket would keep every write out
+	}
+	return x.run(&x.hold, false)
 }
 
 func lockRefusal(err error, keys []string) *Refusal {
@@ -134,44 +157,4 @@ func keyProblem(keys []string) string {
 		}
 	}
 	return fmt.Sprintf("The request names %d keys, and must name 1 to %d.", len(keys), core.MaxKeys)
-}
-
-// A template makes the keys of one WithKey.
-type template struct {
-	name  string
-	parts []Part
-	list  int // the index of the part that is a list, or -1
-}
-
-func (t template) keys(r *Request) (keys []string, err error) {
-	var room [4]string
-	values, elements := room[:0], []string(nil)
-	for i, part := range t.parts {
-		var value string
-		if i == t.list {
-			elements, err = part.values(r)
-		} else {
-			value, err = part.value(r)
-		}
-		if err != nil {
-			return nil, err
-		}
-		values = append(values, value)
-	}
-	if t.list < 0 {
-		return []string{core.Key(t.name, values...)}, nil
-	}
-	// A repeated element counts once. Counting first keeps a long list from
-	// being multiplied by the other parts.
-	elements = slices.Compact(slices.Sorted(slices.Values(elements)))
-	if len(elements) > core.MaxKeys {
-		return nil, invalidKey("%s", keyProblem(elements))
-	}
-	for _, values[t.list] = range elements {
-		keys = append(keys, core.Key(t.name, values...))
-		if len(keys[len(keys)-1]) > core.MaxKeyLen {
-			return nil, invalidKey("%s", keyProblem(keys))
-		}
-	}
-	return keys, nil
 }

@@ -82,7 +82,7 @@ func WithWait(d time.Duration) LockOption {
 }
 
 // WithMethods sets the methods that take the lock. The default is all but GET,
-// HEAD, OPTIONS and TRACE.
+// HEAD, QUERY, OPTIONS and TRACE.
 func WithMethods(methods ...string) LockOption {
 	if len(methods) == 0 {
 		panic("tierlock: middleware.WithMethods got no methods, so nothing would be locked; name at least one")
@@ -97,8 +97,9 @@ func WithMethods(methods ...string) LockOption {
 	return lockOption(func(m *lock) { m.methods = upper })
 }
 
-// WithSharedReads makes GET and HEAD take a shared lock: reads run together,
-// but never while a write does.
+// WithSharedReads makes GET, HEAD and QUERY take a shared lock: reads run
+// together, but never while a write does. The lock ends when the connection is
+// upgraded, as to a WebSocket.
 func WithSharedReads() LockOption {
 	return lockOption(func(m *lock) { m.sharedReads = true })
 }

@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"encoding"
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -20,6 +21,8 @@ type Part struct {
 	anyone bool
 }
 
+var errNoParam = errors.New("has no such parameter")
+
 // Param is a path parameter of the route, with percent-encoding undone once.
 func Param(name string) Part {
 	needName("Param", name)
@@ -30,7 +33,7 @@ func Param(name string) Part {
 			ok = value != ""
 		}
 		if !ok {
-			return "", misconfigured(fmt.Errorf("middleware.Param(%q): the route %q has no such parameter", name, r.Route()))
+			return "", misconfigured(fmt.Errorf("middleware.Param(%q): the route %q %w", name, r.Route(), errNoParam))
 		}
 		return value, nil
 	}}
@@ -85,7 +88,7 @@ func Value(key any) Part {
 	return Part{name: name, one: func(r *Request) (string, error) {
 		value := r.Value(key)
 		if value == nil {
-			r.x.policy.warnOnce(r.Request, r.Route(), absent)
+			r.x.warnOnce(absent)
 			return "", nil
 		}
 		text, err := valueText(value)

@@ -2,12 +2,11 @@ package middleware
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
 	"net/http"
-	"slices"
-	"strings"
 	"time"
 )
 
@@ -24,40 +23,16 @@ type recorder struct {
 	status int  // 0 until the handler has written the final header
 	direct bool // nothing is held back any more
 
+	// keeps says that the buffer has the whole body so far, for Idempotent to
+	// store. It then fills after a flush too.
+	keeps       bool
+	flushedAt   int   // the size of the body at the first flush
+	watched     bool  // the handler has asked to hear when the client leaves
+	untilHijack *hold // is released when the connection is hijacked
+
 	before  snapshot // when the handler started
 	written snapshot // when it wrote the header
 	room    [8]field // for both, as a rule
-}
-
-// A snapshot shares its values with the header. That is safe because
-// http.Header's methods replace or append, and never overwrite.
-type snapshot []field
-
-type field struct {
-	name   string
-	values []string
-}
-
-func (s snapshot) take(h http.Header) snapshot {
-	s = slices.Grow(s, len(h))
-	for name, values := range h {
-		s = append(s, field{name, values})
-	}
-	return s
-}
-
-func (s snapshot) matches(h http.Header) bool {
-	return len(s) == len(h) && !slices.ContainsFunc(s, func(f field) bool {
-		values, ok := h[f.name]
-		return !ok || !slices.Equal(values, f.values)
-	})
-}
-
-func (s snapshot) restore(h http.Header) {
-	clear(h)
-	for _, f := range s {
-		h[f.name] = f.values
-	}
 }
 
 func (w *recorder) start() { w.before = snapshot(w.room[:0]).take(w.Header()) }
@@ -82,39 +57,38 @@ func (w *recorder) WriteHeader(status int) {
 	}
 }
 
-func (w *recorder) Write(p []byte) (int, error) {
-	if held, err := w.hold(len(p)); err != nil {
-		return 0, err
-	} else if !held {
-		return w.client.Write(p)
-	}
-	w.buffer.data = append(w.buffer.data, p...)
-	return len(p), nil
-}
+func (w *recorder) Write(p []byte) (int, error) { return record(w, p) }
 
-func (w *recorder) WriteString(s string) (int, error) {
-	if held, err := w.hold(len(s)); err != nil {
-		return 0, err
-	} else if !held {
-		return w.client.Write([]byte(s))
-	}
-	w.buffer.data = append(w.buffer.data, s...)
-	return len(s), nil
-}
+func (w *recorder) WriteString(s string) (int, error) { return record(w, s) }
 
-// hold makes room for n more bytes, or else sends what is held.
-func (w *recorder) hold(n int) (bool, error) {
+// record adds p to the buffer while that is wanted and has room, and sends it if
+// nothing is held back any more.
+func record[T string | []byte](w *recorder, p T) (int, error) {
 	w.WriteHeader(http.StatusOK)
-	if w.direct {
-		return false, nil
+	if !w.direct || w.keeps {
+		if len(p) > 0 && (w.status == http.StatusNoContent || w.status == http.StatusNotModified) {
+			return 0, http.ErrBodyNotAllowed
+		}
+		if size := int64(len(w.buffer.data) + len(p)); size <= w.limit && w.buffer.reserve(size, w.limit) {
+			w.buffer.data = append(w.buffer.data, p...)
+		} else if err := w.stopKeeping(); err != nil {
+			return 0, err
+		}
 	}
-	if n > 0 && (w.status == http.StatusNoContent || w.status == http.StatusNotModified) {
-		return false, http.ErrBodyNotAllowed
+	if !w.direct {
+		return len(p), nil
 	}
-	if size := int64(len(w.buffer.data) + n); size <= w.limit && w.buffer.reserve(size, w.limit) {
-		return true, nil
-	}
-	return false, w.send()
+	n, err := w.client.Write([]byte(p))
+	w.keeps = w.keeps && err == nil // the handler may now cut its answer short
+	return n, err
+}
+
+// stopKeeping sends what is held, and frees the buffer.
+func (w *recorder) stopKeeping() error {
+	err := w.send()
+	w.keeps, w.buffer.data = false, nil
+	w.buffer.refund()
+	return err
 }
 
 // send writes what is held to the client, and lets the rest go straight there.
@@ -134,8 +108,10 @@ func (w *recorder) send() error {
 		defer copyTrailers(h, late)
 	}
 	err := writeResponse(w.client, w.status, w.buffer.data)
-	w.buffer.data = nil
-	w.buffer.refund()
+	if w.flushedAt, w.keeps = len(w.buffer.data), w.keeps && err == nil; !w.keeps {
+		w.buffer.data = nil
+		w.buffer.refund()
+	}
 	return err
 }
 
@@ -145,7 +121,7 @@ func (w *recorder) discard() {
 	if !w.direct && w.status != 0 {
 		w.before.restore(w.Header())
 	}
-	w.direct = true
+	w.direct, w.keeps = true, false
 	w.buffer.refund()
 }
 
@@ -158,26 +134,6 @@ func writeResponse(w http.ResponseWriter, status int, body []byte) error {
 	return err
 }
 
-func copyTrailers(to, from http.Header) {
-	declared := listedNames(to["Trailer"])
-	for name, values := range from {
-		if strings.HasPrefix(name, http.TrailerPrefix) || slices.Contains(declared, name) {
-			to[name] = values
-		}
-	}
-}
-
-// listedNames returns the header names that a Trailer or Connection lists.
-func listedNames(values []string) []string {
-	var names []string
-	for _, value := range values {
-		for name := range strings.SplitSeq(value, ",") {
-			names = append(names, http.CanonicalHeaderKey(strings.TrimSpace(name)))
-		}
-	}
-	return names
-}
-
 func (w *recorder) Flush() { _ = w.FlushError() }
 
 func (w *recorder) FlushError() error {
@@ -185,7 +141,9 @@ func (w *recorder) FlushError() error {
 	if err := w.send(); err != nil {
 		return err
 	}
-	return http.NewResponseController(w.client).Flush()
+	err := http.NewResponseController(w.client).Flush()
+	w.keeps = w.keeps && (err == nil || errors.Is(err, http.ErrNotSupported))
+	return err
 }
 
 func (w *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
@@ -196,8 +154,22 @@ func (w *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	}
 	// If this fails, as on HTTP/2, the handler's next answer is held as usual.
 	conn, rw, err := http.NewResponseController(w.client).Hijack()
-	w.direct = w.direct || err == nil
+	if err == nil {
+		_ = w.stopKeeping() // nothing is left to send
+		if w.untilHijack != nil {
+			_ = w.untilHijack.release() // the Locker logs a failure
+		}
+	}
 	return conn, rw, err
+}
+
+// CloseNotify is for Gin, whose Stream panics without it.
+func (w *recorder) CloseNotify() <-chan bool {
+	w.watched = true
+	if notifier, ok := findWriter[interface{ CloseNotify() <-chan bool }](w); ok {
+		return notifier.CloseNotify()
+	}
+	return nil // which never delivers
 }
 
 func (w *recorder) SetReadDeadline(t time.Time) error {

@@ -182,8 +182,7 @@ func gaveUp(err error) bool {
 func (x *exchange) refuse(err error) {
 	r, ctx := callbackRefusal(err), x.original.Context()
 	if r.Code == CodeMisconfigured {
-		x.policy.locker.Logger().ErrorContext(ctx, "tierlock: refused a request because of how its route is set up",
-			"route", x.route.Pattern, "error", r.Err)
+		x.logError("tierlock: refused a request because of how its route is set up", r.Err)
 	}
 	// A refusal is never the answer to an idempotency key. One given to a
 	// request that the handler itself made says nothing about the handler.

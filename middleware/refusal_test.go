@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"testing"
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/middleware"
+	"github.com/tierlock/tierlock/middleware/internal/rig"
 )
 
 func TestRefusalFor(t *testing.T) {
@@ -35,31 +35,10 @@ func TestRefusalFor(t *testing.T) {
 			}
 			return fmt.Sprint(r.Status, " ", r.Code)
 		}
-		want(t, fmt.Sprint(err), describe(err), answer)
-		want(t, fmt.Sprint("wrapped ", err), describe(fmt.Errorf("buying: %w", err)), answer)
+		rig.Want(t, fmt.Sprint(err), describe(err), answer)
+		rig.Want(t, fmt.Sprint("wrapped ", err), describe(fmt.Errorf("buying: %w", err)), answer)
 		for _, unknown := range []error{core.ErrLost, core.ErrOutcomeUnknown} {
-			want(t, fmt.Sprint(err, " with ", unknown), describe(errors.Join(err, unknown)), "500 outcome_unknown")
+			rig.Want(t, fmt.Sprint(err, " with ", unknown), describe(errors.Join(err, unknown)), "500 outcome_unknown")
 		}
 	}
-}
-
-func TestAHandlersRefusalIsStoredUnlessNothingHappened(t *testing.T) {
-	eachStack(t, func(t *testing.T, s stack) {
-		l := newLocker(t)
-		srv := s.serve(t, layers{idempotent(l.Locker)}, routes{buyRoute: func(w http.ResponseWriter, r *http.Request) {
-			err := l.Do(r.Context(), product, func(context.Context) error { return nil }, core.Wait(0))
-			if refusal, ok := middleware.RefusalFor(err); ok {
-				if r.URL.Query().Has("nothing") {
-					middleware.NothingHappened(r.Context())
-				}
-				refusal.ServeHTTP(w, r)
-			}
-		}})
-		unlock := l.hold(t, product)
-		srv.do(buy, "", key).wantRefusal(409, "lock_busy")
-		srv.do(buy+"?nothing", "", key+"2").wantRefusal(409, "lock_busy")
-		unlock()
-		srv.do(buy, "", key).wantReplayed(true).wantRefusal(409, "lock_busy")
-		srv.do(buy+"?nothing", "", key+"2").want(200, "")
-	})
 }

@@ -3,13 +3,13 @@ package middleware_test
 import (
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/tierlock/tierlock/middleware"
+	"github.com/tierlock/tierlock/middleware/internal/rig"
 )
 
 var answers = routes{
@@ -36,26 +36,12 @@ var answers = routes{
 	"POST /error":    func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "declined", http.StatusBadGateway) },
 }
 
-// wantLike compares all but the headers that are named, or that belong to one sending.
-func (r response) wantLike(other response, except ...string) response {
-	r.t.Helper()
-	show := func(h http.Header) string {
-		h = maps.Clone(h)
-		for _, name := range append(except, "Date", "Content-Length", "X-Request-Id", "Idempotent-Replayed") {
-			delete(h, name)
-		}
-		return fmt.Sprintf("%q", h)
-	}
-	want(r.t, "headers of "+r.request, show(r.header), show(other.header))
-	return r.want(other.status, other.body)
-}
-
 // Each answer, first and replayed, is compared with that of the same service without tierlock.
 func TestReplaysAreFaithfulUnderOtherMiddleware(t *testing.T) {
 	others := layers{recovery(), requestID(), cors(), compression()}
 	eachStack(t, func(t *testing.T, s stack) {
-		l := newLocker(t)
-		for proto, protocol := range protocols {
+		l := rig.NewLocker(t)
+		for proto, protocol := range rig.Protocols {
 			bare := s.serve(t, others, answers, protocol)
 			for outside := range len(others) + 1 {
 				t.Run(fmt.Sprint(proto, " with ", outside, " outside"), func(t *testing.T) {
@@ -63,17 +49,17 @@ func TestReplaysAreFaithfulUnderOtherMiddleware(t *testing.T) {
 					for line := range answers {
 						ownKey := fmt.Sprint(key, line, proto, outside)
 						headers := []string{ownKey, "Accept-Encoding: gzip", "Origin: https://a.example"}
-						usual := bare.do(line, "", headers...)
-						first := srv.do(line, "", headers...).wantLike(usual).wantReplayed(false)
-						again := srv.do(line, "", headers...).wantLike(usual, "Set-Cookie").wantReplayed(true)
-						want(t, "protocol", again.proto, proto)
-						want(t, "replayed cookie", again.header.Get("Set-Cookie"), "")
-						want(t, "request IDs", len(again.header.Values("X-Request-Id")), 1)
-						want(t, "the request ID is new", again.header.Get("X-Request-Id") != first.header.Get("X-Request-Id"), outside > 1)
+						usual := bare.Do(line, "", headers...)
+						first := srv.Do(line, "", headers...).WantLike(usual).WantReplayed(false)
+						again := srv.Do(line, "", headers...).WantLike(usual, "Set-Cookie").WantReplayed(true)
+						rig.Want(t, "protocol", again.Proto, proto)
+						rig.Want(t, "replayed cookie", again.Header.Get("Set-Cookie"), "")
+						rig.Want(t, "request IDs", len(again.Header.Values("X-Request-Id")), 1)
+						rig.Want(t, "the request ID is new", again.Header.Get("X-Request-Id") != first.Header.Get("X-Request-Id"), outside > 1)
 
 						if outside == len(others) { // so the retry's own headers decide
 							headers = []string{ownKey, "Origin: https://b.example"}
-							srv.do(line, "", headers...).wantLike(bare.do(line, "", headers...), "Set-Cookie").wantReplayed(true)
+							srv.Do(line, "", headers...).WantLike(bare.Do(line, "", headers...), "Set-Cookie").WantReplayed(true)
 						}
 					}
 				})
@@ -82,26 +68,11 @@ func TestReplaysAreFaithfulUnderOtherMiddleware(t *testing.T) {
 	})
 }
 
-func TestHopByHopHeadersAreNotReplayed(t *testing.T) {
-	eachStack(t, func(t *testing.T, s stack) {
-		l := newLocker(t)
-		srv := s.serve(t, layers{idempotent(l.Locker)}, routes{buyRoute: func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Connection", "x-hop")
-			for _, name := range []string{"X-Hop", "Keep-Alive", "X-Kept"} {
-				w.Header().Set(name, "1")
-			}
-		}})
-		srv.do(buy, "", key)
-		h := srv.do(buy, "", key).wantReplayed(true).header
-		want(t, "headers", h.Get("Connection")+h.Get("X-Hop")+h.Get("Keep-Alive")+"|"+h.Get("X-Kept"), "|1")
-	})
-}
-
 func TestRecoveryInsideHasItsAnswerStored(t *testing.T) {
 	eachStack(t, func(t *testing.T, s stack) {
-		l := newLocker(t)
+		l := rig.NewLocker(t)
 		srv := s.serve(t, layers{idempotent(l.Locker), recovery()}, routes{buyRoute: func(http.ResponseWriter, *http.Request) { panic("boom") }})
-		srv.do(buy, "", key).want(500, "recovered: boom")
-		srv.do(buy, "", key).want(500, "recovered: boom").wantReplayed(true)
+		srv.Do(buy, "", key).Want(500, "recovered: boom")
+		srv.Do(buy, "", key).Want(500, "recovered: boom").WantReplayed(true)
 	})
 }

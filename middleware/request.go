@@ -97,6 +97,7 @@ func (x *exchange) pass() {
 func (x *exchange) run(ctx context.Context, store bool) int {
 	x.inner = *x.inner.WithContext(ctx)
 	x.body.handOver()
+	x.response.keeps = store
 	x.response.start()
 	return x.adapter.Next(&x.response, &x.inner, store)
 }

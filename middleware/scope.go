@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/tierlock/tierlock/core"
 )
@@ -17,6 +18,9 @@ type scope struct {
 	hold       *hold    // set by Lock
 	attempt    *attempt // set by Idempotent
 	sentType   *string  // the client's Content-Type, if a JSON part replaced it
+
+	guessed  bool        // the hold is on every key that a hidden route could have
+	replaced atomic.Bool // an inner Lock has ended such a hold
 }
 
 type scopeKey struct{}

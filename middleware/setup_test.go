@@ -9,6 +9,7 @@ import (
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/httplock"
 	"github.com/tierlock/tierlock/middleware"
+	"github.com/tierlock/tierlock/middleware/internal/rig"
 )
 
 // plain is a back end with exclusive locks only.
@@ -20,7 +21,7 @@ func (p plain) Open(s core.Settings) (core.Session, error) {
 }
 
 func TestBadSetUpPanicsWithWhatToChange(t *testing.T) {
-	l, limited := newLocker(t).Locker, newLockerOn(t, plain{core.InProcess()}).Locker
+	l, limited := rig.NewLocker(t).Locker, rig.NewLockerOn(t, plain{core.InProcess()}).Locker
 	for advice, setUp := range map[string]func(){
 		"core.New":                    func() { lock(nil) },
 		"leave it out":                func() { lock(l, nil) },

@@ -1,97 +1,126 @@
 package middleware_test
 
 import (
-	"context"
-	"crypto/rand"
-	"fmt"
+	"log/slog"
 	"net/http"
-	"regexp"
-	"slices"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
-	gingzip "github.com/gin-contrib/gzip"
 	"github.com/gin-gonic/gin"
 	"github.com/go-chi/chi/v5"
-	chimw "github.com/go-chi/chi/v5/middleware"
 	"github.com/labstack/echo/v4"
-	echomw "github.com/labstack/echo/v4/middleware"
+	echo5 "github.com/labstack/echo/v5"
+	"go.uber.org/goleak"
 
-	"github.com/tierlock/tierlock/core"
-	"github.com/tierlock/tierlock/echolock"
-	"github.com/tierlock/tierlock/ginlock"
-	"github.com/tierlock/tierlock/httplock"
 	"github.com/tierlock/tierlock/middleware"
+	"github.com/tierlock/tierlock/middleware/adaptertest"
+	"github.com/tierlock/tierlock/middleware/internal/rig"
 )
+
+const (
+	buyRoute = "POST /products/{id}/buy"
+	buy      = "POST /products/42/buy"
+	product  = "/products/42"
+	key      = "Idempotency-Key: 8e03978e-40d5-43e8-bc93-6894a57f9324"
+)
+
+type cart struct {
+	SKU  string   `json:"sku" form:"SKU"`
+	SKUs []string `json:"skus"`
+}
+
+var (
+	sku  = middleware.JSON(func(c cart) string { return c.SKU })
+	skus = middleware.JSONEach(func(c cart) []string { return c.SKUs })
+)
+
+func TestEveryAdapterPassesTheSuite(t *testing.T) {
+	eachStack(t, func(t *testing.T, s stack) {
+		adaptertest.Run(t, adaptertest.Harness[layer]{Lock: lock, Idempotent: idempotentFor, Build: s.router})
+	})
+}
 
 // routes have ServeMux patterns, which each stack spells in its own way.
 type routes map[string]http.HandlerFunc
 
-// A layer is one middleware, in the form of each framework.
-type layer struct {
-	gin  gin.HandlerFunc
-	echo echo.MiddlewareFunc
-	http func(http.Handler) http.Handler
-}
-
-type layers []layer
+type app = adaptertest.App[layer]
 
 // A stack is a framework and a place to put middleware in it.
 type stack struct {
-	name  string
-	build func(layers, routes) http.Handler
+	name   string
+	router func(app) http.Handler
 }
 
 var stacks = []stack{
-	{"gin/Use", func(ls layers, rs routes) http.Handler {
+	{"gin/Use", func(a app) http.Handler {
 		e := newGin()
-		return ginRoutes(e, e.Use(ls.gin()...), nil, rs)
+		e.Use(layers(a.Middleware).gin()...)
+		return ginRoutes(e, e, nil, nil, a)
 	}},
-	{"gin/group", func(ls layers, rs routes) http.Handler {
+	{"gin/group", func(a app) http.Handler {
 		e := newGin()
-		return ginRoutes(e, e.Group("/", ls.gin()...), nil, rs)
+		return ginRoutes(e, e.Group("/", layers(a.Middleware).gin()...), nil, a.Middleware, a)
 	}},
-	{"gin/route", func(ls layers, rs routes) http.Handler {
+	{"gin/route", func(a app) http.Handler {
 		e := newGin()
-		return ginRoutes(e, e, ls, rs)
+		return ginRoutes(e, e, a.Middleware, a.Middleware, a)
 	}},
-	{"echo/Use", func(ls layers, rs routes) http.Handler {
+	{"echo/Use", func(a app) http.Handler {
 		e := echo.New()
-		e.Use(ls.echo()...)
-		return echoRoutes(e, e.Add, nil, rs)
+		e.Use(layers(a.Middleware).echo()...)
+		return echoRoutes(e, e.Add, nil, a)
 	}},
-	{"echo/Pre", func(ls layers, rs routes) http.Handler {
+	{"echo/Pre", func(a app) http.Handler {
 		e := echo.New()
-		e.Pre(ls.echo()...)
-		return echoRoutes(e, e.Add, nil, rs)
+		e.Pre(layers(a.Middleware).echo()...)
+		return echoRoutes(e, e.Add, nil, a)
 	}},
-	{"echo/group", func(ls layers, rs routes) http.Handler {
+	{"echo/group", func(a app) http.Handler {
 		e := echo.New()
-		return echoRoutes(e, e.Group("", ls.echo()...).Add, nil, rs)
+		return echoRoutes(e, e.Group("", layers(a.Middleware).echo()...).Add, nil, a)
 	}},
-	{"echo/route", func(ls layers, rs routes) http.Handler {
+	{"echo/route", func(a app) http.Handler {
 		e := echo.New()
-		return echoRoutes(e, e.Add, ls, rs)
+		return echoRoutes(e, e.Add, a.Middleware, a)
 	}},
-	{"chi/Use", func(ls layers, rs routes) http.Handler {
+	{"echo5/Use", func(a app) http.Handler {
+		e := newEcho5()
+		e.Use(layers(a.Middleware).echo5()...)
+		return echo5Routes(e, e.Add, nil, a)
+	}},
+	{"echo5/Pre", func(a app) http.Handler {
+		e := newEcho5()
+		e.Pre(layers(a.Middleware).echo5()...)
+		return echo5Routes(e, e.Add, nil, a)
+	}},
+	{"echo5/group", func(a app) http.Handler {
+		e := newEcho5()
+		return echo5Routes(e, e.Group("", layers(a.Middleware).echo5()...).Add, nil, a)
+	}},
+	{"echo5/route", func(a app) http.Handler {
+		e := newEcho5()
+		return echo5Routes(e, e.Add, a.Middleware, a)
+	}},
+	{"chi/Use", func(a app) http.Handler {
 		r := chi.NewRouter()
-		r.Use(ls.wrap)
-		return chiRoutes(r, r, rs)
+		r.Use(layers(a.Middleware).http()...)
+		return chiRoutes(r, r, a)
 	}},
-	{"chi/mounted", func(ls layers, rs routes) http.Handler {
+	{"chi/mounted", func(a app) http.Handler {
 		r := chi.NewRouter()
 		r.Route("/", func(sub chi.Router) {
-			sub.Use(ls.wrap)
-			chiRoutes(r, sub, rs)
+			sub.Use(layers(a.Middleware).wrap)
+			chiRoutes(r, sub, a)
 		})
 		return r
 	}},
-	{"chi/route", func(ls layers, rs routes) http.Handler {
+	{"chi/route", func(a app) http.Handler {
 		r := chi.NewRouter()
-		return chiRoutes(r, r.With(ls.wrap), rs)
+		return chiRoutes(r, r.With(layers(a.Middleware).wrap), a)
 	}},
-	{"ServeMux/whole", func(ls layers, rs routes) http.Handler { return ls.wrap(muxRoutes(nil, rs)) }},
-	{"ServeMux/handler", muxRoutes},
+	{"ServeMux/whole", func(a app) http.Handler { return layers(a.Middleware).wrap(muxApp(nil, a)) }},
+	{"ServeMux/handler", func(a app) http.Handler { return muxApp(a.Middleware, a) }},
 }
 
 func eachStack(t *testing.T, test func(*testing.T, stack)) {
@@ -100,7 +129,16 @@ func eachStack(t *testing.T, test func(*testing.T, stack)) {
 	}
 }
 
-func (s stack) is(framework string) bool { return strings.HasPrefix(s.name, framework) }
+func newApp(ls layers, rs routes) app {
+	a := app{Middleware: ls}
+	for pattern, h := range rs {
+		method, path, _ := strings.Cut(pattern, " ")
+		a.Routes = append(a.Routes, adaptertest.Route{Method: method, Path: path, Handler: h})
+	}
+	return a
+}
+
+func (s stack) build(ls layers, rs routes) http.Handler { return s.router(newApp(ls, rs)) }
 
 func newGin() *gin.Engine {
 	e := gin.New()
@@ -108,163 +146,68 @@ func newGin() *gin.Engine {
 	return e
 }
 
-var (
-	wildcard = regexp.MustCompile(`\{(\w+)\.\.\.\}`)
-	param    = regexp.MustCompile(`\{(\w+)\}`)
-)
-
-func spell(pattern, paramAs, wildcardAs string) (method, path string) {
-	method, path, _ = strings.Cut(pattern, " ")
-	return method, param.ReplaceAllString(wildcard.ReplaceAllString(path, wildcardAs), paramAs)
+func newEcho5() *echo5.Echo {
+	return echo5.NewWithConfig(echo5.Config{Logger: slog.New(slog.DiscardHandler), Router: echo5.NewRouter(echo5.RouterConfig{AllowOverwritingRoute: true})})
 }
 
-func ginRoutes(e *gin.Engine, on gin.IRoutes, ls layers, rs routes) http.Handler {
-	for pattern, h := range rs {
-		method, path := spell(pattern, ":$1", "*$1")
-		on.Handle(method, path, append(ls.gin(), gin.WrapF(h))...)
+func ginRoutes(e *gin.Engine, on gin.IRoutes, onRoutes, onNotFound layers, a app) http.Handler {
+	for _, route := range a.Routes {
+		on.Handle(route.Method, route.Spell(":$name", "*$name"), append(onRoutes.gin(), gin.WrapH(route.Handler))...)
+	}
+	if a.NotFound != nil {
+		e.NoRoute(append(onNotFound.gin(), gin.WrapH(a.NotFound))...)
 	}
 	return e
 }
 
-func echoRoutes(e *echo.Echo, add func(string, string, echo.HandlerFunc, ...echo.MiddlewareFunc) *echo.Route, ls layers, rs routes) http.Handler {
-	for pattern, h := range rs {
-		method, path := spell(pattern, ":$1", "*")
-		add(method, path, echo.WrapHandler(h), ls.echo()...)
+func echoRoutes(e *echo.Echo, add func(string, string, echo.HandlerFunc, ...echo.MiddlewareFunc) *echo.Route, ls layers, a app) http.Handler {
+	for _, route := range a.Routes {
+		add(route.Method, route.Spell(":$name", "*"), echo.WrapHandler(route.Handler), ls.echo()...)
+	}
+	if a.NotFound != nil {
+		add(echo.RouteNotFound, "/*", echo.WrapHandler(a.NotFound), ls.echo()...)
 	}
 	return e
 }
 
-func chiRoutes(root http.Handler, on chi.Router, rs routes) http.Handler {
-	for pattern, h := range rs {
-		method, path := spell(pattern, "{$1}", "*")
-		on.Method(method, path, h)
+func echo5Routes(e *echo5.Echo, add func(string, string, echo5.HandlerFunc, ...echo5.MiddlewareFunc) echo5.RouteInfo, ls layers, a app) http.Handler {
+	for _, route := range a.Routes {
+		add(route.Method, route.Spell(":$name", "*"), echo5.WrapHandler(route.Handler), ls.echo5()...)
+	}
+	if a.NotFound != nil {
+		add(echo5.RouteNotFound, "/*", echo5.WrapHandler(a.NotFound), ls.echo5()...)
+	}
+	return e
+}
+
+func chiRoutes(root http.Handler, on chi.Router, a app) http.Handler {
+	for _, route := range a.Routes {
+		on.Method(route.Method, route.Spell("{$name}", "*"), route.Handler)
+	}
+	if a.NotFound != nil {
+		on.NotFound(a.NotFound.ServeHTTP)
 	}
 	return root
 }
 
-func muxRoutes(ls layers, rs routes) http.Handler {
+func muxRoutes(ls layers, rs routes) http.Handler { return muxApp(ls, newApp(nil, rs)) }
+
+func muxApp(ls layers, a app) http.Handler {
 	mux := http.NewServeMux()
-	for pattern, h := range rs {
-		mux.Handle(pattern, ls.wrap(h))
+	for _, route := range a.Routes {
+		mux.Handle(route.Method+" "+route.Path, ls.wrap(route.Handler))
+	}
+	if a.NotFound != nil {
+		mux.Handle("/", ls.wrap(a.NotFound))
 	}
 	return mux
 }
 
-func (ls layers) gin() (all []gin.HandlerFunc) {
-	for _, l := range ls {
-		all = append(all, l.gin)
-	}
-	return all
+func TestMain(m *testing.M) {
+	gin.SetMode(gin.ReleaseMode)
+	goleak.VerifyTestMain(m)
 }
 
-func (ls layers) echo() (all []echo.MiddlewareFunc) {
-	for _, l := range ls {
-		all = append(all, l.echo)
-	}
-	return all
-}
-
-func (ls layers) wrap(h http.Handler) http.Handler {
-	for _, l := range slices.Backward(ls) {
-		h = l.http(h)
-	}
-	return h
-}
-
-func lock(l *core.Locker, opts ...middleware.LockOption) layer {
-	return layer{ginlock.Lock(l, opts...), echolock.Lock(l, opts...), httplock.Lock(l, opts...)}
-}
-
-func idempotentFor(l *core.Locker, caller middleware.Part, opts ...middleware.IdempotentOption) layer {
-	return layer{ginlock.Idempotent(l, caller, opts...), echolock.Idempotent(l, caller, opts...), httplock.Idempotent(l, caller, opts...)}
-}
-
-func idempotent(l *core.Locker, opts ...middleware.IdempotentOption) layer {
-	return idempotentFor(l, middleware.Anyone(), opts...)
-}
-
-// before is middleware that calls f and then the rest of the chain.
-func before(f http.HandlerFunc) layer {
-	wrap := func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			f(w, r)
-			next.ServeHTTP(w, r)
-		})
-	}
-	return layer{gin.WrapF(f), func(next echo.HandlerFunc) echo.HandlerFunc {
-		return func(c echo.Context) error {
-			f(c.Response(), c.Request())
-			return next(c)
-		}
-	}, wrap}
-}
-
-// store keeps a value under "user" as each framework's authentication would.
-func store[T any](read func(*http.Request) (T, bool)) layer {
-	return layer{
-		func(c *gin.Context) {
-			if v, ok := read(c.Request); ok {
-				c.Set("user", v)
-			}
-		},
-		func(next echo.HandlerFunc) echo.HandlerFunc {
-			return func(c echo.Context) error {
-				if v, ok := read(c.Request()); ok {
-					c.Set("user", v)
-				}
-				return next(c)
-			}
-		},
-		func(next http.Handler) http.Handler {
-			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if v, ok := read(r); ok {
-					r = r.WithContext(context.WithValue(r.Context(), "user", v)) //nolint:staticcheck // the key that c.Set uses
-				}
-				next.ServeHTTP(w, r)
-			})
-		},
-	}
-}
-
-// recovery answers a panic with a 500 that has its value.
-func recovery() layer {
-	return layer{
-		gin.CustomRecoveryWithWriter(nil, func(c *gin.Context, v any) {
-			c.String(http.StatusInternalServerError, "recovered: %v", v)
-			c.Abort()
-		}),
-		echomw.RecoverWithConfig(echomw.RecoverConfig{LogErrorFunc: func(c echo.Context, err error, _ []byte) error {
-			return c.String(http.StatusInternalServerError, "recovered: "+err.Error())
-		}}),
-		func(next http.Handler) http.Handler {
-			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				defer func() {
-					if v := recover(); v != nil {
-						w.WriteHeader(http.StatusInternalServerError)
-						_, _ = fmt.Fprintf(w, "recovered: %v", v)
-					}
-				}()
-				next.ServeHTTP(w, r)
-			})
-		},
-	}
-}
-
-func compression() layer {
-	return layer{gingzip.Gzip(gingzip.BestSpeed), echomw.GzipWithConfig(echomw.GzipConfig{Level: 1}), chimw.Compress(1)}
-}
-
-func cors() layer {
-	l := before(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Add("Vary", "Origin")
-		w.Header().Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))
-	})
-	l.echo = echomw.CORSWithConfig(echomw.CORSConfig{AllowOriginFunc: func(string) (bool, error) { return true, nil }})
-	return l
-}
-
-func requestID() layer {
-	l := before(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("X-Request-Id", rand.Text()) })
-	l.echo = echomw.RequestID()
-	return l
+func (s stack) serve(t *testing.T, ls layers, rs routes, opts ...func(*httptest.Server)) rig.Server {
+	return rig.Serve(t, s.build(ls, rs), opts...)
 }

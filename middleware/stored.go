@@ -1,13 +1,11 @@
 package middleware
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 )
 
 // storedVersion is the first byte of a stored response. In version 1, where a
@@ -21,15 +19,13 @@ import (
 //	  number  1 if its values add to those of outer middleware, 0 if they replace them
 //	  number  how many values it has, and a text for each
 //	text    the body
+//
+// A trailer is a header whose name begins with [http.TrailerPrefix], and whose
+// number is 1 if it is set after the body. A reader that takes it for any other
+// header sends it as a trailer too.
 const storedVersion = 1
 
 var errCorrupt = errors.New("the stored response is corrupt")
-
-// unreplayed are the headers that belong to one session or one connection.
-var unreplayed = []string{
-	"Set-Cookie", "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization",
-	"Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
-}
 
 // A storedResponse is what a retry is told.
 type storedResponse struct {
@@ -46,66 +42,20 @@ type headerChange struct {
 	adds bool
 }
 
-// stored returns the response of a handler that has returned. unwritten is the
-// result of [Adapter.Next].
-func (w *recorder) stored(unwritten int) storedResponse {
-	if w.direct {
-		return storedResponse{status: w.status}
-	}
-	status, after := w.status, w.written
-	if status == 0 {
-		status, after = unwritten, snapshot(nil).take(w.Header())
-	}
-	if status < http.StatusOK || status > 999 {
-		return storedResponse{}
-	}
-	return storedResponse{status: status, kept: true, headers: headerChanges(w.before, after), body: w.buffer.data}
-}
-
-// headerChanges leaves out what outer middleware set, such as a request ID or
-// gzip's Content-Encoding: it sets them again for each retry.
-func headerChanges(before, after snapshot) []headerChange {
-	outer := make(http.Header, len(before))
-	before.restore(outer)
-	var changes []headerChange
-	var hopByHop []string
-	for _, f := range after {
-		old, had := outer[f.name]
-		delete(outer, f.name)
-		if strings.EqualFold(f.name, "Connection") {
-			hopByHop = append(hopByHop, listedNames(f.values)...)
-		}
-		switch n := len(old); {
-		case had && n == len(f.values) && (n == 0 || &old[0] == &f.values[0]):
-			// Untouched. Equal values in another slice were set by the handler.
-		case n > 0 && n < len(f.values) && slices.Equal(old, f.values[:n]):
-			changes = append(changes, headerChange{field{f.name, f.values[n:]}, true})
-		default:
-			changes = append(changes, headerChange{field: f})
-		}
-	}
-	for removed := range outer {
-		changes = append(changes, headerChange{field: field{name: removed}})
-	}
-	changes = slices.DeleteFunc(changes, func(c headerChange) bool {
-		name := http.CanonicalHeaderKey(c.name)
-		return slices.Contains(unreplayed, name) || slices.Contains(hopByHop, name) || strings.HasPrefix(c.name, http.TrailerPrefix)
-	})
-	slices.SortFunc(changes, func(a, b headerChange) int { return cmp.Compare(a.name, b.name) })
-	return changes
-}
-
 func (s storedResponse) replay(w http.ResponseWriter) {
 	h := w.Header()
 	for _, change := range s.headers {
-		if change.adds {
+		switch {
+		case change.late():
+		case change.adds:
 			h[change.name] = slices.Concat(h[change.name], change.values)
-		} else {
+		default:
 			h[change.name] = change.values
 		}
 	}
 	h.Set("Idempotent-Replayed", "true")
 	_ = writeResponse(w, s.status, s.body) // it fails only if the client has gone
+	setLateTrailers(h, s.headers)
 }
 
 func (s storedResponse) encode() []byte {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	echo5 "github.com/labstack/echo/v5"
 	"go.opentelemetry.io/contrib/instrumentation/github.com/gin-gonic/gin/otelgin"
 	"go.opentelemetry.io/contrib/instrumentation/github.com/labstack/echo/otelecho"
 	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
@@ -16,23 +17,25 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/middleware/internal/rig"
 )
 
 func TestSpansNestUnderTheServersSpan(t *testing.T) {
 	eachStack(t, func(t *testing.T, s stack) {
 		spans := tracetest.NewSpanRecorder()
 		provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
-		l := newLocker(t, core.WithTracerProvider(provider))
+		l := rig.NewLocker(t, core.WithTracerProvider(provider))
 		tracing := layer{
 			otelgin.Middleware("shop", otelgin.WithTracerProvider(provider)),
 			otelecho.Middleware("shop", otelecho.WithTracerProvider(provider)),
+			echo5.WrapMiddleware(otelhttp.NewMiddleware("shop", otelhttp.WithTracerProvider(provider))),
 			otelhttp.NewMiddleware("shop", otelhttp.WithTracerProvider(provider)),
 		}
 		srv := s.serve(t, layers{tracing, idempotent(l.Locker), lock(l.Locker)}, routes{buyRoute: func(_ http.ResponseWriter, r *http.Request) {
 			_, span := provider.Tracer("shop").Start(r.Context(), "query")
 			span.End()
 		}})
-		srv.do(buy, "", key).want(200, "")
+		srv.Do(buy, "", key).Want(200, "")
 		srv.Close()
 
 		names := map[trace.SpanID]string{}
@@ -46,12 +49,12 @@ func TestSpansNestUnderTheServersSpan(t *testing.T) {
 			tree = append(tree, names[span.Parent().SpanID()]+">"+names[span.SpanContext().SpanID()])
 			for _, attr := range span.Attributes() {
 				if attr.Key == "tierlock.name" {
-					want(t, "the name is the route", strings.NewReplacer(":id", "{id}").Replace(attr.Value.AsString()), "/products/{id}/buy")
+					rig.Want(t, "the name is the route", strings.NewReplacer(":id", "{id}").Replace(attr.Value.AsString()), "/products/{id}/buy")
 				}
 			}
 		}
 		slices.Sort(tree)
-		want(t, "spans", strings.ReplaceAll(strings.Join(tree, " "), "tierlock.", ""),
+		rig.Want(t, "spans", strings.ReplaceAll(strings.Join(tree, " "), "tierlock.", ""),
 			">server server>once hold>query once>hold once>lease_wait once>local_wait once>release")
 	})
 }
@@ -93,7 +96,7 @@ func allocations(send func()) float64 {
 func TestLockAddsAtMostTwelveAllocations(t *testing.T) {
 	eachStack(t, func(t *testing.T, s stack) {
 		bare := allocations(s.oneRequest())
-		locked := allocations(s.oneRequest(lock(newLocker(t).Locker)))
+		locked := allocations(s.oneRequest(lock(rig.NewLocker(t).Locker)))
 		if t.Log(locked - bare); locked-bare > 12 {
 			t.Errorf("%v allocations, and %v without Lock", locked, bare)
 		}
@@ -102,7 +105,7 @@ func TestLockAddsAtMostTwelveAllocations(t *testing.T) {
 
 func BenchmarkRoute(b *testing.B) {
 	for _, s := range stacks {
-		for name, ls := range map[string]layers{"bare": nil, "Lock": {lock(newLocker(b).Locker)}} {
+		for name, ls := range map[string]layers{"bare": nil, "Lock": {lock(rig.NewLocker(b).Locker)}} {
 			b.Run(s.name+"/"+name, func(b *testing.B) {
 				send := s.oneRequest(ls...)
 				b.ReportAllocs()

@@ -1,4 +1,4 @@
-// This program sells from a stock that is kept in Redis, on Echo. Start it twice:
+// This program sells from a stock that is kept in Redis, on Echo v5. Start it twice:
 //
 //	go run ./examples/echo -listen localhost:8080 &
 //	go run ./examples/echo -listen localhost:8081 &
@@ -13,13 +13,13 @@ import (
 	"log"
 	"net/http"
 
-	"github.com/labstack/echo/v4"
-	echomw "github.com/labstack/echo/v4/middleware"
+	"github.com/labstack/echo/v5"
+	echomw "github.com/labstack/echo/v5/middleware"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/redislease"
-	"github.com/tierlock/tierlock/echolock"
+	"github.com/tierlock/tierlock/echolock/v5"
 	"github.com/tierlock/tierlock/middleware"
 )
 
@@ -37,14 +37,14 @@ func main() {
 	e := echo.New()
 	e.Use(
 		echomw.Recover(),
-		echomw.BasicAuth(func(user, password string, c echo.Context) (bool, error) {
+		echomw.BasicAuth(func(c *echo.Context, user, password string) (bool, error) {
 			c.Set("user", user)
 			return user == "ann" && password == "secret", nil
 		}),
 		echolock.Idempotent(locker, middleware.Value("user")),
 		echolock.Lock(locker),
 	)
-	e.POST("/products/:id/buy", func(c echo.Context) error {
+	e.POST("/products/:id/buy", func(c *echo.Context) error {
 		ctx, key := c.Request().Context(), "stock:"+c.Param("id")
 		stock, err := rdb.Get(ctx, key).Int()
 		if err != nil && !errors.Is(err, redis.Nil) {
@@ -56,7 +56,7 @@ func main() {
 		if err := rdb.Set(ctx, key, stock-1, 0).Err(); err != nil { // safe only under the lock
 			return err
 		}
-		return c.JSON(http.StatusCreated, echo.Map{"left": stock - 1})
+		return c.JSON(http.StatusCreated, map[string]int{"left": stock - 1})
 	})
-	log.Fatal(e.Start(*listen))
+	log.Fatal(http.ListenAndServe(*listen, e))
 }

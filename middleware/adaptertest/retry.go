@@ -1,4 +1,4 @@
-package middleware_test
+package adaptertest
 
 import (
 	"fmt"
@@ -7,12 +7,15 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/tierlock/tierlock/middleware/internal/rig"
 )
 
 // A sending is one way to put a request on the wire.
 type sending struct{ query, contentType, body string }
 
 func asJSON(body string) sending { return sending{"", "application/json", body} }
+
 func asForm(body string) sending { return sending{"", "application/x-www-form-urlencoded", body} }
 
 // asMultipart takes names and values, and picks a new boundary each time.
@@ -31,7 +34,7 @@ func asMultipart(fields ...string) sending {
 	return sending{"", w.FormDataContentType(), body.String()}
 }
 
-func TestWhichRetriesAreTheSameRequest(t *testing.T) {
+func whichRetriesAreTheSameRequest(t *testing.T, s stack) {
 	order := asJSON(`{"sku":"é","n":9007199254740992,"to":{"a":[1,2],"b":null}}`)
 	upload := asMultipart("a", "1", "a", "2", "f;x.txt", "data")
 	same := [][2]sending{
@@ -66,47 +69,43 @@ func TestWhichRetriesAreTheSameRequest(t *testing.T) {
 		{upload, asMultipart("a", "1", "a", "2", "f;x.txt", "date")},
 		{{"", "text/plain", "a b"}, {"", "text/plain", "a  b"}},
 	}
-	eachStack(t, func(t *testing.T, s stack) {
-		l := newLocker(t)
-		srv := s.serve(t, layers{idempotent(l.Locker)}, routes{buyRoute: func(w http.ResponseWriter, r *http.Request) {
-			_, _ = io.Copy(w, r.Body)
-		}})
-		for i, pair := range append(same, different...) {
-			send := func(s sending) response {
-				res := srv.do(buy+s.query, s.body, fmt.Sprint(key, i), "Content-Type: "+s.contentType)
-				res.request = fmt.Sprintf("%q", s)
-				return res
-			}
-			send(pair[0]).want(200, pair[0].body)
-			if i < len(same) {
-				send(pair[1]).want(200, pair[0].body).wantReplayed(true)
-			} else {
-				send(pair[1]).wantRefusal(422, "idempotency_key_reused")
-			}
+	l := rig.NewLocker(t)
+	srv := s.serve(t, layers{idempotent(l.Locker)}, routes{buyRoute: func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(w, r.Body)
+	}})
+	for i, pair := range append(same, different...) {
+		send := func(s sending) rig.Response {
+			res := srv.Do(buy+s.query, s.body, fmt.Sprint(key, i), "Content-Type: "+s.contentType)
+			res.Request = fmt.Sprintf("%q", s)
+			return res
 		}
-	})
+		send(pair[0]).Want(200, pair[0].body)
+		if i < len(same) {
+			send(pair[1]).Want(200, pair[0].body).WantReplayed(true)
+		} else {
+			send(pair[1]).WantRefusal(422, "idempotency_key_reused")
+		}
+	}
 }
 
-func TestABodyThatEarlierMiddlewareHasRead(t *testing.T) {
-	eachStack(t, func(t *testing.T, s stack) {
-		l, runs := newLocker(t), new(counter)
-		csrf := before(func(_ http.ResponseWriter, r *http.Request) { r.FormValue("token") })
-		srv := s.serve(t, layers{csrf, idempotent(l.Locker)}, routes{buyRoute: runs.serve})
-		for i, forms := range [][3]sending{
-			{asForm("a=1&b=2"), asForm("b=2&a=1"), asForm("a=1&b=3")},
-			{asMultipart("a", "1", "f;x", "2"), asMultipart("f;x", "2", "a", "1"), asMultipart("a", "1", "f;x", "3")},
-		} {
-			send := func(s sending) response {
-				return srv.do(buy, s.body, fmt.Sprint(key, i), "Content-Type: "+s.contentType)
-			}
-			send(forms[0]).wantReplayed(false)
-			send(forms[1]).wantReplayed(true)
-			send(forms[2]).wantRefusal(422, "idempotency_key_reused")
+func aBodyThatEarlierMiddlewareHasRead(t *testing.T, s stack) {
+	l, runs := rig.NewLocker(t), new(rig.Counter)
+	csrf := before(func(_ http.ResponseWriter, r *http.Request) { r.FormValue("token") })
+	srv := s.serve(t, layers{csrf, idempotent(l.Locker)}, routes{buyRoute: runs.Serve})
+	for i, forms := range [][3]sending{
+		{asForm("a=1&b=2"), asForm("b=2&a=1"), asForm("a=1&b=3")},
+		{asMultipart("a", "1", "f;x", "2"), asMultipart("f;x", "2", "a", "1"), asMultipart("a", "1", "f;x", "3")},
+	} {
+		send := func(s sending) rig.Response {
+			return srv.Do(buy, s.body, fmt.Sprint(key, i), "Content-Type: "+s.contentType)
 		}
+		send(forms[0]).WantReplayed(false)
+		send(forms[1]).WantReplayed(true)
+		send(forms[2]).WantRefusal(422, "idempotency_key_reused")
+	}
 
-		drain := before(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })
-		s.serve(t, layers{drain, idempotent(l.Locker)}, routes{buyRoute: runs.serve}).do(buy, "{}", key).wantRefusal(500, "misconfigured")
-		want(t, "advice in the log", l.logged("put tierlock before it"), 1)
-		want(t, "runs", runs.Load(), 2)
-	})
+	drain := before(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })
+	s.serve(t, layers{drain, idempotent(l.Locker)}, routes{buyRoute: runs.Serve}).Do(buy, "{}", key).WantRefusal(500, "misconfigured")
+	rig.Want(t, "advice in the log", l.Logged("put tierlock before it"), 1)
+	rig.Want(t, "runs", runs.Load(), 2)
 }

@@ -1,4 +1,4 @@
-package middleware_test
+package adaptertest
 
 import (
 	"bytes"
@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/tierlock/tierlock/middleware"
+	"github.com/tierlock/tierlock/middleware/internal/rig"
 )
 
 // zipped is a gzip stream whose header has a comment, in plain text.
@@ -23,7 +24,7 @@ func zipped(comment, content string) string {
 	return b.String()
 }
 
-func TestAFormFieldIsAKey(t *testing.T) {
+func aFormFieldIsAKey(t *testing.T, s stack) {
 	upload := asMultipart("photo;hat.png", "pixels", "sku", "hat")
 	withQuery := func(s sending, query string) sending { return sending{query, s.contentType, s.body} }
 	accepted := map[sending]string{
@@ -48,32 +49,30 @@ func TestAFormFieldIsAKey(t *testing.T) {
 		{"", "multipart/form-data", upload.body}:                    "not a valid",
 	}
 	csrf := before(func(_ http.ResponseWriter, r *http.Request) { r.FormValue("token") })
-	eachStack(t, func(t *testing.T, s stack) {
-		l := newLocker(t)
-		rs := routes{buyRoute: func(w http.ResponseWriter, r *http.Request) {
-			_, _ = fmt.Fprint(w, l.held(), " ", r.FormValue("sku"), " ")
-			if file, _, err := r.FormFile("photo"); err == nil {
-				_, _ = io.Copy(w, file)
-			}
-		}}
-		locked := lock(l.Locker, middleware.WithKey("stock", middleware.Form("sku")), middleware.WithMaxBody(1000))
-		for _, ls := range []layers{{locked}, {idempotent(l.Locker), locked}, {csrf, locked}} {
-			srv := s.serve(t, ls, rs)
-			send := func(s sending) response {
-				res := srv.do(buy+s.query, s.body, "Content-Type: "+s.contentType, fmt.Sprintf("%s%x", key, sha256.Sum256(fmt.Append(nil, s))))
-				res.request = fmt.Sprintf("%q", s)
-				return res
-			}
-			for form, photo := range accepted {
-				send(form).want(200, "stock:hat hat "+photo)
-			}
-			for form, cause := range refused {
-				send(form).wantRefusal(400, "invalid_key", `"sku"`, cause)
-			}
+	l := rig.NewLocker(t)
+	rs := routes{buyRoute: func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprint(w, l.Held(), " ", r.FormValue("sku"), " ")
+		if file, _, err := r.FormFile("photo"); err == nil {
+			_, _ = io.Copy(w, file)
 		}
+	}}
+	locked := lock(l.Locker, middleware.WithKey("stock", middleware.Form("sku")), middleware.WithMaxBody(1000))
+	for _, ls := range []layers{{locked}, {idempotent(l.Locker), locked}, {csrf, locked}} {
+		srv := s.serve(t, ls, rs)
+		send := func(s sending) rig.Response {
+			res := srv.Do(buy+s.query, s.body, "Content-Type: "+s.contentType, fmt.Sprintf("%s%x", key, sha256.Sum256(fmt.Append(nil, s))))
+			res.Request = fmt.Sprintf("%q", s)
+			return res
+		}
+		for form, photo := range accepted {
+			send(form).Want(200, "stock:hat hat "+photo)
+		}
+		for form, cause := range refused {
+			send(form).WantRefusal(400, "invalid_key", `"sku"`, cause)
+		}
+	}
 
-		srv, label := s.serve(t, layers{locked}, rs), "Content-Type: "+asForm("").contentType
-		srv.do(buy, "sku=hat&pad="+strings.Repeat("x", 1000), label).wantRefusal(413, "body_too_large", `"sku"`, "1000 bytes")
-		srv.do(buy, zipped("&sku=cap&", "sku=hat"), label, "Content-Encoding: gzip").wantRefusal(400, "invalid_key", `"sku"`, "compressed")
-	})
+	srv, label := s.serve(t, layers{locked}, rs), "Content-Type: "+asForm("").contentType
+	srv.Do(buy, "sku=hat&pad="+strings.Repeat("x", 1000), label).WantRefusal(413, "body_too_large", `"sku"`, "1000 bytes")
+	srv.Do(buy, zipped("&sku=cap&", "sku=hat"), label, "Content-Encoding: gzip").WantRefusal(400, "invalid_key", `"sku"`, "compressed")
 }

@@ -1,0 +1,127 @@
+package httplock
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-chi/chi/v5"
+
+	"github.com/tierlock/tierlock/middleware"
+)
+
+// A chiPosition is where the middleware stands among chi's routers.
+type chiPosition struct {
+	rctx       *chi.Context // nil outside them all
+	ahead      chi.Routes   // the router that it wraps, if any
+	muxPattern string       // by which a ServeMux leads to that router
+	next       http.Handler // what it wraps otherwise
+}
+
+// A chiCache remembers what takes a walk over all of chi's routes to find out.
+type chiCache struct {
+	mounts   sync.Map // from a pattern to whether it hides routes
+	notFound sync.Map // from a position to the Route of a request that matches nothing
+}
+
+func (c *chiCache) route(at chiPosition, r *http.Request, params []middleware.RouteParam) middleware.Route {
+	var route middleware.Route
+	root, entered := at.ahead, []string(nil)
+	if at.rctx == nil || at.rctx.Routes == nil {
+		route = chiFind(root, r.Method, chiPath(r), r, params)
+	} else { // only the root knows the whole path
+		root, entered = at.rctx.Routes, at.rctx.RoutePatterns
+		route = chiRoute(at.rctx, r, params)
+	}
+	if route.NotFound {
+		return cached(&c.notFound, at.muxPattern+strings.Join(entered, ""), func() middleware.Route { return at.notFound(root, entered) })
+	}
+	if !strings.HasSuffix(route.Pattern, "/*") || len(route.Params) == 0 {
+		return route
+	}
+	// Behind a mount, chi may already have matched a wildcard route of the inner router.
+	if len(entered) > 0 && at.rctx.URLParam("*") != "" && at.rctx.RoutePattern() != route.Pattern {
+		return route
+	}
+	if cached(&c.mounts, at.muxPattern+route.Pattern, func() bool { return hidesRoutes(root, route.Pattern) }) {
+		route.Rest = strings.Trim(route.Params[len(route.Params)-1].Value, "/")
+	}
+	return route
+}
+
+func cached[T any](m *sync.Map, key string, find func() T) T {
+	value, ok := m.Load(key)
+	if !ok {
+		value, _ = m.LoadOrStore(key, find())
+	}
+	return value.(T)
+}
+
+// hidesRoutes reports whether pattern leads to a mounted handler that chi cannot
+// look into, and not to an ordinary handler with a wildcard.
+func hidesRoutes(root chi.Routes, pattern string) (hides bool) {
+	_ = chi.Walk(root, func(_, route string, h http.Handler, _ ...func(http.Handler) http.Handler) error {
+		if route == pattern {
+			name := funcName(h)
+			hides = hides || strings.Contains(name, "(*Mux).Mount") || strings.Contains(name, "StripPrefix")
+		}
+		return nil
+	})
+	return hides
+}
+
+// notFound says what may still become of a request that matches no route.
+func (at chiPosition) notFound(root chi.Routes, entered []string) middleware.Route {
+	router, later := at.ahead, []string(nil)
+	if router != nil {
+		later = middlewareNames(router)
+	} else if router = descend(root, entered); router == nil {
+		return middleware.Route{NotFound: true}
+	} else if next := funcName(at.next); !strings.Contains(next, "(*Mux).routeHTTP") {
+		later = append(later, next)
+		if names := middlewareNames(router); slices.Contains(names, ownName()) {
+			later = append(later, names[slices.Index(names, ownName()):]...)
+		}
+	}
+	return middleware.Route{
+		NotFound:   true,
+		Certain:    len(later) == 0 && onlyRoutes(router),
+		MayRewrite: slices.ContainsFunc(later, func(name string) bool { return strings.Contains(name, "Rewrite") }),
+	}
+}
+
+func ownName() string { return funcName(wrapper{}.wrap) }
+
+func middlewareNames(router chi.Routes) []string {
+	var names []string
+	for _, m := range router.Middlewares() {
+		names = append(names, funcName(m))
+	}
+	return names
+}
+
+// descend returns the router that the mount patterns lead to, or nil.
+func descend(router chi.Routes, patterns []string) chi.Routes {
+	for _, pattern := range patterns {
+		routes := router.Routes()
+		i := slices.IndexFunc(routes, func(r chi.Route) bool { return r.Pattern == pattern && r.SubRoutes != nil })
+		if i < 0 {
+			return nil
+		}
+		router = routes[i].SubRoutes
+	}
+	return router
+}
+
+// onlyRoutes reports whether nothing but a route can serve a request that has
+// passed the router's own middleware.
+func onlyRoutes(router chi.Routes) bool {
+	mux, ok := router.(*chi.Mux)
+	if !ok || funcName(mux.NotFoundHandler()) != funcName(http.NotFound) {
+		return false
+	}
+	return !slices.ContainsFunc(mux.Routes(), func(r chi.Route) bool {
+		return r.SubRoutes != nil && (len(r.SubRoutes.Middlewares()) > 0 || !onlyRoutes(r.SubRoutes))
+	})
+}
