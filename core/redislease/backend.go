@@ -12,8 +12,11 @@
 // opens one more, for wake-ups, while it waits for other processes.
 package redislease
 
+// A request goes down through session.go, which makes it an op; batcher.go,
+// which puts ops in batches; and sender.go, which runs a batch as a script.
+// lua/main.lua is where the script starts on an op.
+
 import (
-	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -29,11 +32,6 @@ import (
 type Backend struct {
 	client redis.UniversalClient
 	acks   *replicaAcks // nil unless asked for
-}
-
-type replicaAcks struct {
-	replicas int
-	timeout  time.Duration
 }
 
 // An Option changes how a [Backend] uses Redis. [core.New] reports a bad value.
@@ -52,7 +50,7 @@ func WithReplicaAcks(replicas int, timeout time.Duration) Option {
 // New returns a back end on c, which may have any options and stays the
 // caller's: close it after the Lockers. New does no I/O. [core.New] refuses a
 // [redis.Ring] and a [redis.MultiDBClient], which switch between servers that
-// know nothing of each other's locks.
+// know nothing of each other's locks, and also a client that wraps one of them.
 func New(c redis.UniversalClient, opts ...Option) *Backend {
 	b := &Backend{client: c}
 	for _, opt := range opts {
@@ -60,18 +58,6 @@ func New(c redis.UniversalClient, opts ...Option) *Backend {
 	}
 	return b
 }
-
-// These match go-redis's clients, and types that embed them.
-type (
-	clusterClient interface {
-		MasterForKey(ctx context.Context, key string) (*redis.Client, error)
-		ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
-		ReloadState(ctx context.Context)
-	}
-	ringClient   interface{ SetAddrs(map[string]string) }
-	multiClient  interface{ ActiveDatabaseID() int }
-	serverClient interface{ Options() *redis.Options }
-)
 
 // Open implements [core.Backend].
 func (b *Backend) Open(settings core.Settings) (core.Session, error) {
@@ -82,13 +68,13 @@ func (b *Backend) Open(settings core.Settings) (core.Session, error) {
 }
 
 func (b *Backend) check() error {
-	if v := reflect.ValueOf(b.client); !v.IsValid() || (v.Kind() == reflect.Pointer && v.IsNil()) {
+	client := reflect.ValueOf(b.client)
+	if isNil(client) {
 		return errors.New("redislease: the Redis client is nil")
 	}
-	switch b.client.(type) {
-	case ringClient, multiClient:
-		return fmt.Errorf("redislease: a %T moves keys to another server when it thinks that one is down, "+
-			"which would let two holders in; use one server, Sentinel or Cluster: %w", b.client, errors.ErrUnsupported)
+	if mover := keyMover(client, 0); mover != nil {
+		return fmt.Errorf("redislease: a %v moves keys to another server when it thinks that one is down, "+
+			"which would let two holders in; use one server, Sentinel or Cluster: %w", mover, errors.ErrUnsupported)
 	}
 	if b.acks == nil {
 		return nil

@@ -11,307 +11,280 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-// A worker stays this long for the next call, which then finds a goroutine
-// whose stack has already grown.
-const workerLinger = time.Second
+// A worker younger than this waits for more calls, which then find a goroutine
+// whose stack has already grown. An older one ends when it has nothing to send.
+const workerLife = time.Second
 
 var errSessionClosed = errors.New("redislease: session is closed")
-
-// A call is an op on its way through the batcher. Its op belongs to a worker
-// from when it is queued until it is answered, and for ever if it is abandoned.
-type call struct {
-	op
-	// ticket is the one that the op may put in the store.
-	ticket core.Ticket
-	// detour is set by the sender, in place of an answer, if the key is on another node.
-	detour *redis.Client
-
-	// The batcher's mutex guards these.
-	caller    *caller
-	flight    *flight
-	answered  bool
-	abandoned bool
-}
-
-// A caller waits for some calls.
-type caller struct {
-	deadline time.Time // zero if it has none
-	left     int
-	done     chan struct{} // gets one value, when no call is left
-	// lane is the one that answered last, until the caller has woken.
-	lane *lane
-}
-
-// A single is a caller with one call. It is used again unless it was abandoned.
-type single struct {
-	caller
-	calls [1]call
-}
 
 // A batcher lets calls that are made at the same time share a round trip.
 // Workers do the I/O, because go-redis does not stop a read when a context ends.
 type batcher struct {
-	// send gives each call of a flight an answer or a detour.
-	send func(context.Context, *flight)
-	// orphaned is told of a ticket whose caller left before it was stored.
-	orphaned func(core.Ticket)
+	// send is [sender.send].
+	send func(context.Context, *node, []*op) (reached bool)
+	// onOrphan is given each ticket that was stored for a caller who had left.
+	onOrphan func(core.Ticket)
 	// grace is how long after its callers' deadlines a reply is still of use.
 	grace time.Duration
 	tasks *tasks
 
-	spares sync.Pool // of singles
+	spareCallers sync.Pool // each with one call
 
-	mu    sync.Mutex
-	route [buckets]*lane
+	mu     sync.Mutex
+	queues [buckets]*nodeQueue // by bucket; the buckets of one node share a queue
 }
 
-func (b *batcher) laneLocked(node *redis.Client) *lane {
-	for _, l := range &b.route {
-		if l != nil && l.node == node {
-			return l
-		}
-	}
-	return &lane{node: node, wake: make(chan struct{}, 1)}
+// A call is an op on its way through the batcher. The op belongs to a worker from
+// when it is queued until it is answered, and for ever if it is abandoned.
+type call struct {
+	op
+
+	// The batcher's mutex guards these.
+	caller    *caller
+	batch     *batch // nil while the call is queued
+	answered  bool
+	abandoned bool
 }
 
-// do waits until every call is answered or ctx ends. Use [call.result] afterwards.
-func (b *batcher) do(ctx context.Context, calls []call) error {
-	if err := ctx.Err(); err != nil || len(calls) == 0 {
-		return err
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.awaitLocked(ctx, &caller{done: make(chan struct{}, 1)}, calls)
+// A caller is a goroutine that waits for some calls.
+type caller struct {
+	calls    []call
+	deadline time.Time     // zero if it has none
+	done     chan struct{} // gets one value, when every call is answered
+
+	// The batcher's mutex guards these.
+	unanswered int
+	wokenBy    *nodeQueue // counts this caller among its waking ones
 }
 
-// single returns an empty call, to fill in and pass to [batcher.one].
-func (b *batcher) single() *single {
-	if s, ok := b.spares.Get().(*single); ok {
-		return s
-	}
-	return &single{caller: caller{done: make(chan struct{}, 1)}}
+func newCaller(calls int) *caller {
+	return &caller{calls: make([]call, calls), done: make(chan struct{}, 1)}
 }
 
-// one is do for a single, which is not the caller's afterwards.
-func (b *batcher) one(ctx context.Context, s *single, a *answer) {
-	c, err := &s.calls[0], ctx.Err()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err == nil {
-		err = b.awaitLocked(ctx, &s.caller, s.calls[:])
+// do sets o's answer, which is the error of ctx if that ends first.
+func (b *batcher) do(ctx context.Context, o *op) {
+	who, ok := b.spareCallers.Get().(*caller)
+	if !ok {
+		who = newCaller(1)
 	}
-	if *a = c.result(err); err == nil && c.answered {
+	c := &who.calls[0]
+	c.op = *o
+	err := b.await(ctx, who)
+	if o.answer = c.answerOr(err); err == nil {
 		*c = call{}
-		b.spares.Put(s)
+		b.spareCallers.Put(who)
 	}
 }
 
-// awaitLocked queues calls, and unlocks to wait for them.
-func (b *batcher) awaitLocked(ctx context.Context, who *caller, calls []call) (err error) {
-	who.left = len(calls)
-	who.deadline, _ = ctx.Deadline()
-	for i := range calls {
-		calls[i].caller = who
-		b.enqueueLocked(&calls[i])
+// doAll is do for many ops.
+func (b *batcher) doAll(ctx context.Context, ops []op) {
+	if len(ops) == 0 {
+		return
 	}
-
-	b.mu.Unlock()
-	select {
-	case <-who.done:
-	case <-ctx.Done():
-		err = ctx.Err()
+	who := newCaller(len(ops))
+	for i := range ops {
+		who.calls[i].op = ops[i]
 	}
-	b.mu.Lock()
-
-	if l := who.lane; l != nil {
-		who.lane = nil
-		l.waking--
-		b.staffLocked(l)
+	err := b.await(ctx, who)
+	for i := range ops {
+		ops[i].answer = who.calls[i].answerOr(err)
 	}
-	if err != nil {
-		b.abandonLocked(calls)
-	}
-	return err
 }
 
-// result is c's answer, given what [batcher.do] returned.
-func (c *call) result(err error) answer {
+func (c *call) answerOr(err error) answer {
 	if c.answered {
 		return c.answer
 	}
 	return answer{err: err}
 }
 
-func (c *call) answerLocked(l *lane) {
-	if c.abandoned {
-		return
+// await queues who's calls, and waits until all are answered or ctx ends.
+func (b *batcher) await(ctx context.Context, who *caller) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	c.answered = true
-	if c.caller.left--; c.caller.left == 0 {
-		c.caller.lane = l
-		l.waking++
-		c.caller.done <- struct{}{}
-	}
-}
+	who.deadline, _ = ctx.Deadline()
 
-func (b *batcher) routeLocked(c *call) *lane {
-	if b.route[c.bucket] == nil {
-		b.route[c.bucket] = b.laneLocked(nil)
+	b.mu.Lock()
+	who.unanswered = len(who.calls)
+	for i := range who.calls {
+		who.calls[i].caller = who
+		b.enqueueLocked(&who.calls[i])
 	}
-	return b.route[c.bucket]
+	b.mu.Unlock()
+
+	select {
+	case <-who.done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err != nil {
+		b.abandonLocked(who)
+	}
+	if q := who.wokenBy; q != nil {
+		who.wokenBy = nil
+		q.wakingCallers--
+		b.dispatchLocked(q)
+	}
+	return err
 }
 
 func (b *batcher) enqueueLocked(c *call) {
-	l := b.routeLocked(c)
-	l.queue = append(l.queue, c)
-	b.staffLocked(l)
+	if b.queues[c.bucket] == nil {
+		b.queues[c.bucket] = b.queueForLocked(nil)
+	}
+	q := b.queues[c.bucket]
+	q.calls = append(q.calls, c)
+	b.dispatchLocked(q)
 }
 
-// abandonLocked gives up the calls that have no answer yet. One that is still queued
-// is never sent, and a flight that nobody wants is not retried.
-func (b *batcher) abandonLocked(calls []call) {
-	for i := range calls {
-		c := &calls[i]
+// queueForLocked finds or makes the queue of a cluster's master or, given nil,
+// of the default node.
+func (b *batcher) queueForLocked(master *redis.Client) *nodeQueue {
+	for _, q := range &b.queues {
+		if q != nil && q.master == master {
+			return q
+		}
+	}
+	return &nodeQueue{node: node{master: master}, wake: make(chan struct{}, 1)}
+}
+
+// abandonLocked gives up who's calls that have no answer yet. One that is still
+// queued is never sent, and a batch that nobody waits for is cancelled.
+func (b *batcher) abandonLocked(who *caller) {
+	for i := range who.calls {
+		c := &who.calls[i]
 		if c.answered {
 			continue
 		}
 		c.abandoned = true
-		if f := c.flight; f != nil {
-			if f.wanted--; f.wanted == 0 {
-				f.cancel()
-				f.lane.forgetLocked(f)
-				b.staffLocked(f.lane)
+		if sent := c.batch; sent != nil {
+			if sent.awaited--; sent.awaited == 0 {
+				sent.cancel()
+				sent.queue.removeLocked(sent)
+				b.dispatchLocked(sent.queue)
 			}
 		}
 	}
 }
 
-// staffLocked sees to it that somebody will take what is in l's queue.
-func (b *batcher) staffLocked(l *lane) {
-	if len(l.queue) == 0 || l.coming {
+// dispatchLocked wakes or starts a worker if q may send a batch now, and sets
+// q's timer if it may later.
+func (b *batcher) dispatchLocked(q *nodeQueue) {
+	if len(q.calls) == 0 || q.workerCalled {
 		return
 	}
-	switch at, ok := l.opensLocked(); {
-	case !ok:
-	case !at.IsZero() && (l.alarmBy(at) || time.Until(at) > 0):
-		b.setAlarmLocked(l, at)
-	case l.parked > 0:
-		l.parked--
-		l.coming = true
-		l.wake <- struct{}{}
-	case b.tasks.start(func() { b.work(l) }):
-		l.coming = true
+	switch at, ok := q.nextStartLocked(); {
+	case !ok: // the batch that finishes, or the caller that wakes, dispatches again
+	case !at.IsZero() && (q.timerFiresByLocked(at) || time.Until(at) > 0):
+		b.setTimerLocked(q, at)
+	case q.idleWorkers > 0:
+		q.idleWorkers--
+		q.workerCalled = true
+		q.wake <- struct{}{}
+	case b.tasks.start(func() { b.work(q) }):
+		q.workerCalled = true
 	default:
-		for _, c := range l.queue {
+		for _, c := range q.calls {
 			c.err = errSessionClosed
-			c.answerLocked(l)
+			c.answerLocked(q)
 		}
-		l.queue = nil
+		q.calls = nil
 	}
 }
 
-// setAlarmLocked has l looked at again, no later than at.
-func (b *batcher) setAlarmLocked(l *lane, at time.Time) {
-	if l.alarmBy(at) {
+// setTimerLocked has q dispatched again, no later than at.
+func (b *batcher) setTimerLocked(q *nodeQueue, at time.Time) {
+	if q.timerFiresByLocked(at) {
 		return
 	}
-	if l.alarmAt = at; l.alarm != nil {
-		l.alarm.Reset(time.Until(at))
+	if q.timerAt = at; q.timer != nil {
+		q.timer.Reset(time.Until(at))
 		return
 	}
-	l.alarm = time.AfterFunc(time.Until(at), func() {
+	q.timer = time.AfterFunc(time.Until(at), func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		l.alarmAt = time.Time{}
-		b.staffLocked(l)
+		q.timerAt = time.Time{}
+		b.dispatchLocked(q)
 	})
 }
 
-// work sends l's flights for as long as there are any.
-func (b *batcher) work(l *lane) {
-	linger := time.NewTimer(workerLinger)
-	defer linger.Stop()
-	// One context serves flight after flight, until one of them is given up.
+// work is a worker. It sends q's batches, one at a time.
+func (b *batcher) work(q *nodeQueue) {
+	// One context serves batch after batch. The worker ends if one is cancelled.
 	ctx, cancel := context.WithCancel(b.tasks.ctx)
 	defer cancel()
+	young, stop := context.WithTimeout(ctx, workerLife)
+	defer stop()
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	l.coming = false
+	defer b.dispatchLocked(q)
+	q.workerCalled = false
 	for ctx.Err() == nil {
-		f := l.takeLocked(cancel)
-		b.staffLocked(l)
-		if f != nil {
-			b.flyLocked(ctx, f)
-		} else if l.parked == batchesUnderWay || !b.parkLocked(l, linger) {
-			break
+		next := q.takeLocked(cancel)
+		b.dispatchLocked(q)
+		if next != nil {
+			b.mu.Unlock()
+			reached := b.send(next.context(ctx, b.grace), &q.node, next.ops)
+			b.mu.Lock()
+			if orphans := b.finishLocked(next, reached); len(orphans) > 0 {
+				b.mu.Unlock()
+				for _, t := range orphans {
+					b.onOrphan(t)
+				}
+				b.mu.Lock()
+			}
+			continue
 		}
-	}
-	b.staffLocked(l)
-}
 
-// parkLocked unlocks, waits, and reports whether the worker was sent for.
-func (b *batcher) parkLocked(l *lane, linger *time.Timer) (woken bool) {
-	l.parked++
-	b.mu.Unlock()
-	linger.Reset(workerLinger)
-	select {
-	case <-l.wake:
-		woken = true
-	case <-linger.C:
-	case <-b.tasks.ctx.Done():
-	}
-	b.mu.Lock()
-	if !woken {
-		select {
-		case <-l.wake: // it came meanwhile
-		default:
-			l.parked--
-			return false
+		if q.idleWorkers == batchesUnderWay {
+			return
 		}
+		q.idleWorkers++
+		b.mu.Unlock()
+		woken := q.awaitWake(young)
+		b.mu.Lock()
+		if !woken && !q.takeWakeLocked() {
+			q.idleWorkers--
+			return
+		}
+		q.workerCalled = false
 	}
-	l.coming = false
-	return true
 }
 
-// A deadlineContext has a deadline for go-redis to put on the socket, where the
-// client has no timeouts but its contexts'. It needs no timer of its own,
-// because a flight is cancelled when its last caller leaves.
-type deadlineContext struct {
-	context.Context
-	deadline time.Time
-}
-
-func (c *deadlineContext) Deadline() (time.Time, bool) { return c.deadline, true }
-
-// flyLocked unlocks to send f, and then gives the answers to its callers.
-func (b *batcher) flyLocked(ctx context.Context, f *flight) {
-	b.mu.Unlock()
-	if !f.deadline.IsZero() {
-		ctx = &deadlineContext{ctx, f.deadline.Add(b.grace)}
-	}
-	b.send(ctx, f)
-	b.mu.Lock()
-
-	f.lane.landLocked(f)
-	var orphans []core.Ticket
-	for _, c := range f.calls {
-		if c.detour != nil {
-			b.route[c.bucket] = b.laneLocked(c.detour)
-			c.flight, c.detour = nil, nil
+// finishLocked gives the callers of a batch their answers, and queues redirected
+// calls again. It returns the tickets that were stored for callers who have left.
+func (b *batcher) finishLocked(sent *batch, reached bool) (orphans []core.Ticket) {
+	sent.queue.finishLocked(sent, reached)
+	for _, c := range sent.calls {
+		if c.redirect != nil {
+			b.queues[c.bucket] = b.queueForLocked(c.redirect)
+			c.batch, c.redirect = nil, nil
 			b.enqueueLocked(c)
 			continue
 		}
 		if c.abandoned && c.ticket.ID != 0 && c.status.stored() {
 			orphans = append(orphans, c.ticket)
 		}
-		c.answerLocked(f.lane)
+		c.answerLocked(sent.queue)
 	}
-	if len(orphans) > 0 {
-		b.mu.Unlock()
-		defer b.mu.Lock()
-		for _, t := range orphans {
-			b.orphaned(t)
-		}
+	return orphans
+}
+
+// answerLocked marks c as answered by q, and wakes its caller if it was the last.
+func (c *call) answerLocked(q *nodeQueue) {
+	if c.abandoned {
+		return
+	}
+	c.answered = true
+	if c.caller.unanswered--; c.caller.unanswered == 0 {
+		c.caller.wokenBy = q
+		q.wakingCallers++
+		c.caller.done <- struct{}{}
 	}
 }

@@ -18,31 +18,32 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-// A tower is a batcher whose flights land when the test says so.
-type tower struct {
+// A heldBatcher is a batcher whose batches finish when the test says so.
+type heldBatcher struct {
 	batcher
 	t       *testing.T
-	flights chan heldFlight
+	batches chan heldBatch
 	callers sync.WaitGroup
 }
 
-type heldFlight struct {
-	*flight
-	ctx  context.Context
-	land func()
+type heldBatch struct {
+	size   int
+	ctx    context.Context
+	finish func()
 }
 
-func withTower(t *testing.T, test func(*testing.T, *tower)) {
+func withHeldBatcher(t *testing.T, test func(*testing.T, *heldBatcher)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &tower{t: t, flights: make(chan heldFlight, 100)}
+		w := &heldBatcher{t: t, batches: make(chan heldBatch, 100)}
 		w.tasks = newTasks()
-		w.send = func(ctx context.Context, f *flight) {
-			landed := make(chan struct{})
-			w.flights <- heldFlight{f, ctx, func() { close(landed) }}
+		w.send = func(ctx context.Context, _ *node, ops []*op) bool {
+			finished := make(chan struct{})
+			w.batches <- heldBatch{len(ops), ctx, func() { close(finished) }}
 			select {
-			case <-landed:
+			case <-finished:
 			case <-w.tasks.ctx.Done():
 			}
+			return true
 		}
 		test(t, w)
 		w.tasks.stop()
@@ -51,71 +52,71 @@ func withTower(t *testing.T, test func(*testing.T, *tower)) {
 }
 
 // submit starts a caller of n calls, and waits until they are queued or sent.
-func (w *tower) submit(ctx context.Context, n int, key string) {
-	calls := make([]call, n)
-	for i := range calls {
-		calls[i].key = key
+func (w *heldBatcher) submit(ctx context.Context, n int, key string) {
+	ops := make([]op, n)
+	for i := range ops {
+		ops[i].key = key
 	}
-	w.callers.Go(func() { _ = w.do(ctx, calls) })
+	w.callers.Go(func() { w.doAll(ctx, ops) })
 	synctest.Wait()
 }
 
-// expect returns the flights that have started since it was last called, which
+// expect returns the batches that have started since it was last called, which
 // must be of these sizes.
-func (w *tower) expect(sizes ...int) (started []heldFlight) {
+func (w *heldBatcher) expect(sizes ...int) (started []heldBatch) {
 	w.t.Helper()
 	synctest.Wait()
 	var got []int
-	for len(w.flights) > 0 {
-		f := <-w.flights
-		started, got = append(started, f), append(got, len(f.calls))
+	for len(w.batches) > 0 {
+		f := <-w.batches
+		started, got = append(started, f), append(got, f.size)
 	}
 	if slices.Sort(got); !slices.Equal(got, sizes) {
-		w.t.Fatalf("flights of %v calls started, want %v", got, sizes)
+		w.t.Fatalf("batches of %v calls started, want %v", got, sizes)
 	}
 	return started
 }
 
 func TestCallsGoAtOnceOrTogether(t *testing.T) {
-	withTower(t, func(t *testing.T, w *tower) {
+	withHeldBatcher(t, func(t *testing.T, w *heldBatcher) {
 		for range 100 {
 			w.submit(t.Context(), 1, "")
 		}
-		w.expect(1, 1)[0].land()
+		w.expect(1, 1)[0].finish()
 		w.expect(98)
 	})
 }
 
-func TestStragglersWaitForACrowdButNotForOneLargeCaller(t *testing.T) {
-	withTower(t, func(t *testing.T, w *tower) {
-		for range 2 + 3*crowd {
+func TestLateCallersWaitForManyCallersButNotForOneLargeCaller(t *testing.T) {
+	withHeldBatcher(t, func(t *testing.T, w *heldBatcher) {
+		for range 2 + 3*largeBatchRatio {
 			w.submit(t.Context(), 1, "")
 		}
 		first := w.expect(1, 1)
-		first[0].land()
-		w.expect(3 * crowd)
-		first[1].land()
+		first[0].finish()
+		w.expect(3 * largeBatchRatio)
+		first[1].finish()
 		w.submit(t.Context(), 2, "")
 		w.expect()
 		w.submit(t.Context(), 1, "")
 		w.expect(3)
 	})
-	withTower(t, func(t *testing.T, w *tower) {
+	withHeldBatcher(t, func(t *testing.T, w *heldBatcher) {
 		w.submit(t.Context(), 100, "")
 		w.submit(t.Context(), 1, "")
 		w.expect(1, 100)
 	})
 }
 
-func TestAStalledCrowdIsOvertaken(t *testing.T) {
-	withTower(t, func(t *testing.T, w *tower) {
-		for range 2 + 3*crowd {
+func TestAStalledLargeBatchIsOvertaken(t *testing.T) {
+	withHeldBatcher(t, func(t *testing.T, w *heldBatcher) {
+		for range 2 + 3*largeBatchRatio {
 			w.submit(t.Context(), 1, "")
 		}
 		for _, f := range w.expect(1, 1) {
-			f.land()
+			f.finish()
 		}
-		w.expect(3 * crowd)
+		w.expect(3 * largeBatchRatio)
 		w.submit(t.Context(), 1, "")
 		time.Sleep(stallAfter - 1)
 		w.expect()
@@ -125,24 +126,24 @@ func TestAStalledCrowdIsOvertaken(t *testing.T) {
 }
 
 func TestBatchesAreBounded(t *testing.T) {
-	withTower(t, func(t *testing.T, w *tower) {
+	withHeldBatcher(t, func(t *testing.T, w *heldBatcher) {
 		w.submit(t.Context(), maxBatchOps+1, "")
 		for _, f := range w.expect(1, maxBatchOps) {
-			f.land()
+			f.finish()
 		}
 		w.submit(t.Context(), 2, strings.Repeat("x", maxBatchBytes+1))
 		w.expect(1, 1)
 	})
 }
 
-func TestStalledFlightsAreOvertakenUpToALimit(t *testing.T) {
-	withTower(t, func(t *testing.T, w *tower) {
+func TestStalledBatchesAreOvertakenUpToALimit(t *testing.T) {
+	withHeldBatcher(t, func(t *testing.T, w *heldBatcher) {
 		ctx, cancel := context.WithCancel(t.Context())
 		w.submit(ctx, 1, "")
 		first := w.expect(1)[0]
-		w.submit(t.Context(), maxFlights*maxBatchOps, "")
+		w.submit(t.Context(), maxBatches*maxBatchOps, "")
 		w.expect(maxBatchOps)
-		for range (maxFlights - batchesUnderWay) / batchesUnderWay {
+		for range (maxBatches - batchesUnderWay) / batchesUnderWay {
 			time.Sleep(stallAfter - 1)
 			w.expect()
 			time.Sleep(time.Nanosecond)
@@ -151,16 +152,16 @@ func TestStalledFlightsAreOvertakenUpToALimit(t *testing.T) {
 		time.Sleep(time.Hour)
 		w.expect()
 
-		cancel() // a flight that nobody wants gives up its place
+		cancel() // a batch that nobody wants gives up its place
 		w.expect(maxBatchOps)
 		if first.ctx.Err() == nil {
-			t.Error("go-redis would still retry the abandoned flight")
+			t.Error("the abandoned batch was not cancelled")
 		}
 	})
 }
 
 func TestAbandonedCallsAreNotSentAndSpareOthers(t *testing.T) {
-	withTower(t, func(t *testing.T, w *tower) {
+	withHeldBatcher(t, func(t *testing.T, w *heldBatcher) {
 		w.submit(t.Context(), 1, "")
 		w.submit(t.Context(), 1, "")
 		early, cancelEarly := context.WithCancel(t.Context())
@@ -169,11 +170,11 @@ func TestAbandonedCallsAreNotSentAndSpareOthers(t *testing.T) {
 		w.submit(late, 2, "")
 		w.submit(t.Context(), 1, "")
 		cancelEarly()
-		w.expect(1, 1)[0].land()
+		w.expect(1, 1)[0].finish()
 		shared := w.expect(3)[0]
 		cancelLate()
 		if synctest.Wait(); shared.ctx.Err() != nil {
-			t.Error("one caller cancelled another's flight")
+			t.Error("one caller cancelled another's batch")
 		}
 	})
 }

@@ -16,41 +16,41 @@ const maxRedirects = 4
 
 var errTurnMissed = errors.New("redislease: the ticket lapsed while its slot was moving")
 
-// sendSlotted sends l's node one pipeline, with a script for each bucket.
-func (s *sender) sendSlotted(ctx context.Context, f *flight) {
+// sendBySlot sends n one pipeline, with a script for each bucket, and redirects
+// the ops whose keys are on another node. It reports whether n was reached.
+func (s *sender) sendBySlot(ctx context.Context, n *node, ops []*op) (reached bool) {
 	var (
-		l        = f.lane
 		scripts  []*script
 		byBucket [buckets]*script
 		mapErr   error
 	)
-	for _, c := range f.calls {
-		if byBucket[c.bucket] == nil {
-			node := l.node
+	for _, o := range ops {
+		if byBucket[o.bucket] == nil {
+			master := n.master
 			if s.cluster != nil && mapErr == nil {
-				node, mapErr = s.cluster.MasterForKey(ctx, c.key)
+				master, mapErr = s.cluster.MasterForKey(ctx, o.key)
 			}
 			if mapErr != nil {
-				c.answer, f.unreachable = answer{err: mapErr}, true
+				o.answer = answer{err: mapErr}
 				continue
 			}
-			if node != l.node {
-				c.detour = node
+			if master != n.master {
+				o.redirect = master
 				continue
 			}
-			byBucket[c.bucket] = &script{counter: s.names.bucketCounter(c.bucket)}
-			scripts = append(scripts, byBucket[c.bucket])
+			byBucket[o.bucket] = &script{counter: s.names.bucketCounter(o.bucket)}
+			scripts = append(scripts, byBucket[o.bucket])
 		}
-		byBucket[c.bucket].ops = append(byBucket[c.bucket].ops, &c.op)
+		byBucket[o.bucket].ops = append(byBucket[o.bucket].ops, o)
 	}
 
-	server := s.client
-	if l.node != nil {
-		server = l.node
+	client := s.client
+	if n.master != nil {
+		client = n.master
 		// A master that doesn't answer may have been replaced.
 		defer context.AfterFunc(ctx, s.reloadSlots)()
 	}
-	s.run(ctx, server, f, scripts...)
+	reached = s.run(ctx, client, n, scripts...) && mapErr == nil
 
 	for _, sc := range scripts {
 		if sc.err != nil {
@@ -58,11 +58,11 @@ func (s *sender) sendSlotted(ctx context.Context, f *flight) {
 		}
 		if sc.misrouted() {
 			for _, o := range sc.ops {
-				o.resent = o.resent || sc.verbs.sent.Load() > 0
-				s.sendAlone(ctx, o)
+				s.sendToMovingSlot(ctx, o)
 			}
 		}
 	}
+	return reached
 }
 
 // reloadSlots has the client fetch the map of slots, in the background.
@@ -79,20 +79,20 @@ func (s *script) misrouted() bool {
 		(s.err != nil && strings.Contains(s.err.Error(), "non local key"))
 }
 
-// sendAlone runs o in scripts of one key each. For as long as a slot is moving,
+// sendToMovingSlot runs o in scripts of one key each. While a slot is moving,
 // Redis refuses any other script unless all its keys exist on one side.
 //
 // The lock and the counter may then be on servers whose clocks differ. So a
 // ticket first takes its turn, then draws an epoch, and then confirms that it
 // still has that turn: the epochs of a key are drawn in the order of its grants.
-func (s *sender) sendAlone(ctx context.Context, o *op) {
-	s.follow(ctx, o.key, &script{ops: []*op{o}})
+func (s *sender) sendToMovingSlot(ctx context.Context, o *op) {
+	s.runWithRedirects(ctx, o.key, &script{ops: []*op{o}})
 	if o.err != nil || o.status != statusDue {
 		return
 	}
 
 	draw := &script{counter: s.names.bucketCounter(o.bucket)}
-	if s.follow(ctx, draw.counter, draw); draw.err != nil {
+	if s.runWithRedirects(ctx, draw.counter, draw); draw.err != nil {
 		o.err = draw.err
 		return
 	}
@@ -103,7 +103,7 @@ func (s *sender) sendAlone(ctx context.Context, o *op) {
 	}
 	confirm := &op{key: o.key}
 	confirm.set(verbConfirm, ticket, trace, strconv.FormatInt(draw.epoch, 10), strconv.FormatInt(o.number, 10))
-	s.follow(ctx, o.key, &script{ops: []*op{confirm}})
+	s.runWithRedirects(ctx, o.key, &script{ops: []*op{confirm}})
 	switch {
 	case confirm.err != nil:
 		o.err = confirm.err
@@ -114,8 +114,8 @@ func (s *sender) sendAlone(ctx context.Context, o *op) {
 	}
 }
 
-// follow runs a script with one key, wherever that key is now.
-func (s *sender) follow(ctx context.Context, key string, sc *script) {
+// runWithRedirects runs a script with one key, wherever that key is now.
+func (s *sender) runWithRedirects(ctx context.Context, key string, sc *script) {
 	scripts := []*script{sc}
 	if s.acks == nil || s.cluster == nil {
 		s.roundTrip(ctx, s.client, scripts, withSource)
@@ -123,27 +123,27 @@ func (s *sender) follow(ctx context.Context, key string, sc *script) {
 	}
 
 	// go-redis follows a redirect too, but would send WAIT somewhere else.
-	node, err := s.cluster.MasterForKey(ctx, key)
-	how := withSource
+	master, err := s.cluster.MasterForKey(ctx, key)
+	flags := withSource
 	for hops := 0; err == nil; hops++ {
-		s.roundTrip(ctx, node, scripts, how)
+		s.roundTrip(ctx, master, scripts, flags)
 		if !sc.refusedWith("MOVED ", "ASK ") || hops == maxRedirects {
 			return
 		}
-		if how = withSource; sc.refusedWith("ASK ") {
-			how |= withAsking
+		if flags = withSource; sc.refusedWith("ASK ") {
+			flags |= withAsking
 		}
 		redirect := sc.err.Error()
-		node, err = s.masterAt(ctx, redirect[strings.LastIndexByte(redirect, ' ')+1:])
+		master, err = s.masterAt(ctx, redirect[strings.LastIndexByte(redirect, ' ')+1:])
 	}
 	sc.fail(err)
 }
 
 func (s *sender) masterAt(ctx context.Context, addr string) (*redis.Client, error) {
 	var found atomic.Pointer[redis.Client]
-	err := s.cluster.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
-		if node.Options().Addr == addr || node.NodeAddress() == addr {
-			found.Store(node)
+	err := s.cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
+		if master.Options().Addr == addr || master.NodeAddress() == addr {
+			found.Store(master)
 		}
 		return nil
 	})

@@ -207,6 +207,9 @@ func TestCluster(t *testing.T) {
 					}
 				})
 			})
+			if stages < 2 {
+				t.Fatalf("the migration had %d stages", stages)
+			}
 			for _, master := range cluster.Masters {
 				deleteRecords(t, master)
 			}
@@ -309,17 +312,13 @@ func TestEpochsRiseWhileTheSlotKeepsMoving(t *testing.T) {
 }
 
 func TestOpenRefuses(t *testing.T) {
-	ring := redis.NewRing(&redis.RingOptions{})
-	defer ring.Close()
 	client := newClient(t, redis.Options{Addr: testserver.Addr(t)})
 	for want, b := range map[string]*Backend{
 		"client is nil":          New(nil),
 		"Redis client is nil":    New((*redis.Client)(nil)),
-		"Ring moves keys":        New(ring),
-		"MultiDBClient moves":    New(new(redis.MultiDBClient)),
 		"WithReplicaAcks(0, 1s)": New(client, WithReplicaAcks(0, time.Second)),
 		"WithReplicaAcks(1, 0s)": New(client, WithReplicaAcks(1, 0)),
-		"cannot tell which":      New(struct{ redis.UniversalClient }{client}, WithReplicaAcks(1, time.Second)),
+		"cannot tell which":      New(wrapper{client}, WithReplicaAcks(1, time.Second)),
 	} {
 		if _, err := b.Open(core.Settings{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -64,21 +64,14 @@ func TestGoldenWrites(t *testing.T) {
 		}
 
 		first, second := core.Ticket{Key: "k", ID: 10}, core.Ticket{Key: "k", ID: 11}
-		_, err = p.Acquire(t.Context(), core.AcquireRequest{Ticket: first, Trace: "aa"})
+		got, err := p.Acquire(t.Context(), core.AcquireRequest{Ticket: first, Trace: "aa"})
 		check(t, err)
-		holds(p.lockKey("k"), "1|||00000000000000ab:a,x,MICROS,MILLIS,aa;", longLease)
-		matches(server.Admin.Get(t.Context(), "tierlock:v1:{all}:shop:epoch").Val(), "MICROS")
-
-		for i := range 2 {
-			ticket := core.Ticket{Key: strconv.Itoa(i), ID: 12}
-			got, err := p.Acquire(t.Context(), core.AcquireRequest{Ticket: ticket, Trace: "aa"})
-			check(t, err)
-			holds(p.lockKey(ticket.Key), fmt.Sprintf("1|||00000000000000ab:c,x,%d,MILLIS,aa;", got.Epoch), longLease)
-			matches(server.Admin.Get(t.Context(), "tierlock:v1:{all}:shop:epoch").Val(), fmt.Sprint(got.Epoch))
-			expiry := strings.Split(server.Admin.Get(t.Context(), p.lockKey(ticket.Key)).Val(), ",")[3]
-			if least := fmt.Sprint(got.Epoch/1000 + longLease.Milliseconds()); expiry <= least {
-				t.Errorf("the ticket expires at %s, and its lease lasts until %s", expiry, least)
-			}
+		holds(p.lockKey("k"), fmt.Sprintf("1|||00000000000000ab:a,x,%d,MILLIS,aa;", got.Epoch), longLease)
+		matches(fmt.Sprint(got.Epoch), "MICROS")
+		matches(server.Admin.Get(t.Context(), "tierlock:v1:{all}:shop:epoch").Val(), fmt.Sprint(got.Epoch))
+		expiry := strings.Split(server.Admin.Get(t.Context(), p.lockKey("k")).Val(), ",")[3]
+		if least := fmt.Sprint(got.Epoch/1000 + longLease.Milliseconds()); expiry <= least {
+			t.Errorf("the ticket expires at %s, and its lease lasts until %s", expiry, least)
 		}
 
 		_, err = p.AcquireShared(t.Context(), core.AcquireRequest{Ticket: second, Queue: true, Trace: "bb"})
@@ -119,6 +112,9 @@ func TestGoldenReads(t *testing.T) {
 	check(t, p.release(first))
 	if got := p.ask(second); !got.Granted || got.Epoch != 9000000000000001 {
 		t.Errorf("the next holder got %+v", got)
+	}
+	if got := p.hold("free"); got.Epoch != 9000000000000002 {
+		t.Errorf("the holder of a free key got %+v", got)
 	}
 
 	server.Do("SET", p.lockKey("watched"), "1||123,1,9000000000000|")

@@ -228,6 +228,16 @@ func (c *tripCounter) saw(cmd redis.Cmder) {
 	}
 }
 
+func (c *tripCounter) awaitMoreThan(t *testing.T, n int64) {
+	t.Helper()
+	testserver.Await(t, "a round trip", func(context.Context) error {
+		if c.n.Load() <= n {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+}
+
 func (*tripCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (c *tripCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {

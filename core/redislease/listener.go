@@ -24,31 +24,30 @@ const (
 // It connects only when Redis has just said that a ticket waits, so it makes
 // no attempts of its own in an outage.
 type listener struct {
-	client  redis.UniversalClient
-	channel string
-	tasks   *tasks
-	// received is given each message.
-	received func(string)
-	// interrupted is called when messages may have been missed.
-	interrupted func()
-	// denied is called when the user may not subscribe.
-	denied func(error)
+	client   redis.UniversalClient
+	channel  string
+	tasks    *tasks
+	warnings *warnings
+	// onMessage is given each message.
+	onMessage func(string)
+	// onGap is called when messages may have been missed.
+	onGap func()
 
 	subscribed atomic.Bool
 
-	mu        sync.Mutex
-	running   bool
-	wanted    time.Time
-	notBefore time.Time
+	mu         sync.Mutex
+	running    bool
+	lastWaiter time.Time // when a ticket was last known to wait
+	notBefore  time.Time // the earliest time for the next connection
 }
 
-// want notes that a ticket waits, and reports whether messages are arriving.
-func (l *listener) want() bool {
+// keepListening notes that a ticket waits, and reports whether messages are arriving.
+func (l *listener) keepListening() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.wanted = time.Now()
-	if !l.running && !l.wanted.Before(l.notBefore) {
-		l.notBefore = l.wanted.Add(reconnectEvery)
+	l.lastWaiter = time.Now()
+	if !l.running && !l.lastWaiter.Before(l.notBefore) {
+		l.notBefore = l.lastWaiter.Add(reconnectEvery)
 		l.running = l.tasks.start(l.run)
 	}
 	return l.subscribed.Load()
@@ -57,7 +56,7 @@ func (l *listener) want() bool {
 func (l *listener) idle() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return time.Since(l.wanted) > listenIdle
+	return time.Since(l.lastWaiter) > listenIdle
 }
 
 // run lasts for one connection.
@@ -65,16 +64,16 @@ func (l *listener) run() {
 	ctx, cancel := context.WithCancel(l.tasks.ctx)
 	sub := l.client.Subscribe(ctx)
 	var heard atomic.Bool
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		l.watch(ctx, sub, &heard)
+	var pinger sync.WaitGroup
+	pinger.Go(func() {
+		l.ping(ctx, sub, &heard)
 		cancel()
 		_ = sub.Close() // ends receive
 	})
 	err := l.receive(ctx, sub, &heard)
 	wasSubscribed := l.subscribed.Swap(false)
 	cancel()
-	watcher.Wait()
+	pinger.Wait()
 
 	denied := redis.HasErrorPrefix(err, "NOPERM")
 	l.mu.Lock()
@@ -85,10 +84,10 @@ func (l *listener) run() {
 	l.mu.Unlock()
 
 	if denied {
-		l.denied(err)
+		l.warnings.polling(err.Error())
 	}
 	if wasSubscribed {
-		l.interrupted()
+		l.onGap()
 	}
 }
 
@@ -105,15 +104,15 @@ func (l *listener) receive(ctx context.Context, sub *redis.PubSub, heard *atomic
 		switch event := event.(type) {
 		case *redis.Subscription:
 			l.subscribed.Store(true)
-			l.interrupted()
+			l.onGap()
 		case *redis.Message:
-			l.received(event.Payload)
+			l.onMessage(event.Payload)
 		}
 	}
 }
 
-// watch returns when the connection is silent, or no longer needed.
-func (l *listener) watch(ctx context.Context, sub *redis.PubSub, heard *atomic.Bool) {
+// ping checks the connection, and returns when it is silent or no longer needed.
+func (l *listener) ping(ctx context.Context, sub *redis.PubSub, heard *atomic.Bool) {
 	tick := time.NewTicker(pingEvery)
 	defer tick.Stop()
 	for silent := 0; ; {

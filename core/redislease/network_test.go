@@ -49,7 +49,7 @@ func TestAbandonedAcquireReturnsAndIsAnnounced(t *testing.T) {
 
 func TestLostRepliesChangeNothing(t *testing.T) {
 	t.Parallel()
-	_, proxy, p := proxied(t)
+	server, proxy, p := proxied(t)
 	losing := func(call func()) {
 		t.Helper()
 		lost := proxy.LoseReply("evalsha")
@@ -75,6 +75,10 @@ func TestLostRepliesChangeNothing(t *testing.T) {
 	p.hold("k")
 	if err := p.release(next); !errors.Is(err, core.ErrLost) {
 		t.Errorf("a release that was sent once gave %v", err)
+	}
+	server.Do("SCRIPT", "FLUSH")
+	if err := p.release(next); !errors.Is(err, core.ErrLost) {
+		t.Errorf("a release that was sent twice and ran once gave %v", err)
 	}
 }
 

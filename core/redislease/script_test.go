@@ -12,9 +12,9 @@ import (
 	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
 )
 
-// Two namespaces get the same batches: one whole, which lua/plain.lua may carry out
-// or give up half way, and one an operation at a time, which it never does.
-func TestShortCutsChangeNoOutcome(t *testing.T) {
+// Two namespaces get the same operations: one in batches, which name some keys
+// twice, and one an operation at a time.
+func TestBatchingChangesNoOutcome(t *testing.T) {
 	t.Parallel()
 	testredis.Each(t, func(t *testing.T, config testredis.Config) {
 		server := testredis.Start(t, config)
@@ -29,15 +29,16 @@ func TestShortCutsChangeNoOutcome(t *testing.T) {
 			verb   verb
 			ticket core.Ticket
 		}
+		seen := map[status]bool{}
 		run := func(p *peer, steps []step) (outcomes []string, epochs []int64) {
-			calls := make([]call, len(steps))
+			ops := make([]op, len(steps))
 			for i, s := range steps {
-				p.prepare(&calls[i], lockKind, s.ticket.Key, s.verb, ticketName(p.id, s.ticket.ID), "")
+				ops[i] = p.newOp(lockKind, s.ticket.Key, s.verb, ticketName(p.id, s.ticket.ID), "")
 			}
-			check(t, p.batcher.do(t.Context(), calls))
-			for i := range calls {
-				outcomes, epochs = append(outcomes, fmt.Sprint(calls[i].status, calls[i].err != nil)), append(epochs, calls[i].number)
-				if calls[i].status != statusGranted {
+			p.batcher.doAll(t.Context(), ops)
+			for i, o := range ops {
+				outcomes, epochs = append(outcomes, fmt.Sprint(o.status, o.err != nil)), append(epochs, o.number)
+				if seen[o.status] = true; o.status != statusGranted {
 					epochs[i] = 0
 				}
 			}
@@ -57,17 +58,16 @@ func TestShortCutsChangeNoOutcome(t *testing.T) {
 			}
 			for range 1 + random.IntN(4) {
 				ticket := whole.ticket(strconv.Itoa(random.IntN(16)))
-				steps, live = append(steps, step{[]verb{verbQueue, verbTry}[random.IntN(2)], ticket}), append(live, ticket)
+				steps, live = append(steps, step{[]verb{verbQueue, verbTry, verbQueueShared, verbTryShared}[random.IntN(4)], ticket}), append(live, ticket)
 			}
 
 			got, epochs := run(whole, steps)
 			var want []string
 			for i, s := range steps {
-				// A shared acquire keeps the batch from being plain. This one is refused.
-				outcomes, _ := run(piecemeal, []step{s, {verbQueueShared, core.Ticket{Key: "0", ID: 1}}})
+				outcomes, _ := run(piecemeal, []step{s})
 				want = append(want, outcomes[0])
 				if key := s.ticket.Key; epochs[i] != 0 {
-					if epochs[i] <= latest[key] {
+					if exclusive := s.verb == verbQueue || s.verb == verbTry; exclusive && epochs[i] <= latest[key] {
 						t.Fatalf("round %d: key %s got epoch %d after %d", round, key, epochs[i], latest[key])
 					}
 					latest[key] = epochs[i]
@@ -80,6 +80,11 @@ func TestShortCutsChangeNoOutcome(t *testing.T) {
 				if got, want := stored(whole, s.ticket.Key), stored(piecemeal, s.ticket.Key); got != want {
 					t.Fatalf("round %d: %v stored %q, want %q", round, steps, got, want)
 				}
+			}
+		}
+		for _, want := range []status{statusGranted, statusWaiting, statusBlocked, statusDone, statusGone, statusForeign} {
+			if !seen[want] {
+				t.Errorf("no operation ended as %q", want)
 			}
 		}
 	})

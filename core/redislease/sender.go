@@ -3,96 +3,124 @@ package redislease
 import (
 	"context"
 	"errors"
-	"fmt"
+	"io"
+	"net"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// reportEvery is how often a busy server is asked again about its settings.
-const reportEvery = time.Minute
+const (
+	// reportEvery is how often a busy server is asked again about its settings.
+	reportEvery = time.Minute
+	// maxResends is how many more connections a script tries if its own fails.
+	maxResends = 3
+)
 
-// A sender turns batches into round trips.
+// A node is one Redis server, as a session knows it.
+type node struct {
+	// master is the client of a cluster's master. It is nil in the default node,
+	// which stands for the session's own client.
+	master *redis.Client
+	// reportedAt is when the server last reported on its settings.
+	reportedAt atomic.Pointer[time.Time]
+	// down says that the last batch to finish did not reach the server.
+	down atomic.Bool
+}
+
+// A sender turns a batch of ops into round trips.
 type sender struct {
-	client  redis.UniversalClient
-	cluster clusterClient // client, if it is one
-	acks    *replicaAcks
-	names   names
-	counter string
-	lease   string // in milliseconds
-	// reported is given each report on a server.
-	reported func(policy string, mayPublish bool)
+	client   redis.UniversalClient
+	cluster  clusterClient // client, if it is one
+	acks     *replicaAcks
+	names    names
+	counter  string
+	lease    string // in milliseconds
+	warnings *warnings
 
-	// slotted says that a script's keys must share a slot. A proxy in front
-	// of a cluster shows that only by refusing one.
-	slotted atomic.Bool
+	// bySlot says that a script's keys must share a slot. A proxy in front
+	// of a cluster shows that only by refusing a script.
+	bySlot atomic.Bool
 }
 
-// send implements [batcher.send].
-func (s *sender) send(ctx context.Context, f *flight) {
-	if s.slotted.Load() {
-		s.sendSlotted(ctx, f)
-		return
+// send gives each op an answer or a redirect, and reports whether n was reached.
+func (s *sender) send(ctx context.Context, n *node, ops []*op) (reached bool) {
+	if !s.bySlot.Load() {
+		sc := &script{counter: s.counter, ops: ops}
+		if reached = s.run(ctx, s.client, n, sc); !sc.refusedWith("CROSSSLOT") {
+			return reached
+		}
+		s.bySlot.Store(true)
 	}
-	sc := &script{counter: s.counter, ops: make([]*op, len(f.calls))}
-	for i, c := range f.calls {
-		sc.ops[i] = &c.op
-	}
-	s.run(ctx, s.client, f, sc)
-	if sc.refusedWith("CROSSSLOT") {
-		s.slotted.Store(true)
-		s.sendSlotted(ctx, f)
-	}
+	return s.sendBySlot(ctx, n, ops)
 }
 
-// run runs scripts on f's server. It takes one round trip, and another if the
-// server has forgotten the source.
-func (s *sender) run(ctx context.Context, server redis.UniversalClient, f *flight, scripts ...*script) {
-	for _, sc := range scripts {
-		sc.down = &f.lane.down
+// run runs scripts on n through client, and reports whether n was reached. It takes
+// one round trip, unless the server has forgotten the source or a connection fails.
+func (s *sender) run(ctx context.Context, client redis.UniversalClient, n *node, scripts ...*script) (reached bool) {
+	var flags sendFlags
+	if at := n.reportedAt.Load(); at == nil || time.Since(*at) > reportEvery {
+		flags = withSource | withReport
 	}
-	var how manner
-	if !f.lane.informed(f.started) {
-		how = withSource | withReport
-	}
-	for len(scripts) > 0 {
-		s.roundTrip(ctx, server, scripts, how)
-		if err := scripts[0].err; err != nil {
-			_, answered := errors.AsType[redis.Error](err)
-			f.unreachable = !answered
+	reached = true
+	for resends := 0; len(scripts) > 0; resends++ {
+		s.roundTrip(ctx, client, scripts, flags)
+		first := scripts[0]
+		if reached = first.err == nil; !reached {
+			_, reached = errors.AsType[redis.Error](first.err)
 		}
-		if r := scripts[0].report; r != nil {
-			f.lane.reported.Store(new(f.started))
-			s.reported(r.text, r.number == 1)
+		if first.report != nil {
+			n.reportedAt.Store(new(time.Now()))
+			s.warnings.checkServer(first.report.text, first.report.number == 1)
 		}
+
 		var again []*script
 		for i, sc := range scripts {
-			// The script that carried the source never goes again, so this ends.
-			if sc.refusedWith("NOSCRIPT") && (i > 0 || how&withSource == 0) {
+			hadSource := i == 0 && flags&withSource != 0
+			if sc.refusedWith("NOSCRIPT") && !hadSource ||
+				badConnection(sc.err) && resends < maxResends && !n.down.Load() && ctx.Err() == nil {
 				again = append(again, sc)
 			}
 		}
-		// A server that has forgotten the source may be a new one.
-		scripts, how = again, how|withSource|withReport
+		// Either failure may mean that the server is a new one.
+		scripts, flags = again, withSource|withReport
 	}
+	return reached
 }
 
-// roundTrip sends scripts, the first in the given manner, and reads their replies.
-func (s *sender) roundTrip(ctx context.Context, server redis.UniversalClient, scripts []*script, how manner) {
-	wait := s.acks != nil && mayPromise(scripts)
-	if len(scripts) == 1 && !wait && how&withAsking == 0 {
-		scripts[0].read(server.Process(ctx, scripts[0].command(ctx, &s.lease, how)))
+// badConnection reports whether err may be the fault of one connection: it broke,
+// or it leads to a master that has become a replica. A failed dial is not such an
+// error, because go-redis has dialled several times by then.
+func badConnection(err error) bool {
+	if err == nil {
+		return false
+	}
+	if netErr, ok := errors.AsType[*net.OpError](err); ok {
+		return netErr.Op == "read" || netErr.Op == "write"
+	}
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || redis.IsReadOnlyError(err)
+}
+
+// roundTrip sends scripts, the first with flags, and reads their replies.
+func (s *sender) roundTrip(ctx context.Context, client redis.UniversalClient, scripts []*script, flags sendFlags) {
+	wait := s.acks != nil && needAcks(scripts)
+	if sc := scripts[0]; len(scripts) == 1 && !wait && flags&withAsking == 0 {
+		if err := client.Process(ctx, sc.command(ctx, &s.lease, flags)); err != nil {
+			sc.fail(err)
+		} else {
+			sc.readReply()
+		}
 		return
 	}
 
-	pipe := server.Pipeline()
-	if how&withAsking != 0 {
+	pipe := client.Pipeline()
+	if flags&withAsking != 0 {
 		pipe.Do(ctx, "asking")
 	}
 	for _, sc := range scripts {
-		_ = pipe.Process(ctx, sc.command(ctx, &s.lease, how)) // only queues it
-		how = 0
+		_ = pipe.Process(ctx, sc.command(ctx, &s.lease, flags)) // only queues it
+		flags = 0
 	}
 	var acked *redis.Cmd
 	if wait { // WAIT covers the writes of its own connection
@@ -100,46 +128,9 @@ func (s *sender) roundTrip(ctx context.Context, server redis.UniversalClient, sc
 	}
 	_, _ = pipe.Exec(ctx) // each command keeps its error
 	for _, sc := range scripts {
-		sc.read(sc.cmd.Err())
+		sc.readReply()
 	}
 	if wait {
-		s.checkAcks(acked, scripts)
-	}
-}
-
-func mayPromise(scripts []*script) bool {
-	for _, sc := range scripts {
-		if len(sc.ops) == 0 { // it draws an epoch
-			return true
-		}
-		for _, o := range sc.ops {
-			if o.mayPromise() {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// checkAcks takes back what scripts promised, if too few replicas have it.
-func (s *sender) checkAcks(acked *redis.Cmd, scripts []*script) {
-	n, err := acked.Int()
-	switch {
-	case err != nil:
-		err = fmt.Errorf("redislease: waiting for replicas: %w", err)
-	case n < s.acks.replicas:
-		err = fmt.Errorf("redislease: %d of %d replicas acknowledged the write within %v", n, s.acks.replicas, s.acks.timeout)
-	default:
-		return
-	}
-	for _, sc := range scripts {
-		if sc.err == nil && len(sc.ops) == 0 {
-			sc.err = err
-		}
-		for _, o := range sc.ops {
-			if o.promised() {
-				o.err = err
-			}
-		}
+		s.acks.check(acked, scripts)
 	}
 }

@@ -2,31 +2,25 @@ package redislease
 
 import (
 	"context"
-	"log/slog"
 	"math/rand/v2"
 	"strconv"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tierlock/tierlock/core"
 )
 
-// A session translates between core's requests and the script's operations.
+// A session turns core's requests into ops, and their answers into results.
 type session struct {
 	id     string
 	names  names
 	notify func(core.Notice)
-	logger *slog.Logger
-	// acked says that a grant counts only once replicas have it.
-	acked bool
+	// waitsForAcks says that a grant counts only once replicas have it.
+	waitsForAcks bool
 
 	tasks    *tasks
+	warnings *warnings
 	batcher  *batcher
 	listener *listener
-
-	muted                             atomic.Bool // the user may not publish
-	warnEviction, warnPoll, warnParse sync.Once
 }
 
 var (
@@ -38,38 +32,37 @@ var (
 
 func newSession(b *Backend, settings core.Settings) *session {
 	s := &session{
-		id:     settings.ID,
-		names:  newNames(settings.Namespace),
-		notify: settings.Notify,
-		logger: settings.Logger,
-		acked:  b.acks != nil,
-		tasks:  newTasks(),
+		id:           settings.ID,
+		names:        newNames(settings.Namespace),
+		notify:       settings.Notify,
+		waitsForAcks: b.acks != nil,
+		tasks:        newTasks(),
+		warnings:     &warnings{logger: settings.Logger},
 	}
-	// The script rounds the time down, so it gets a millisecond more.
-	lease := millis(settings.Lease) + 1
-	out := &sender{
-		client:   b.client,
-		acks:     b.acks,
-		names:    s.names,
-		counter:  s.names.counter(),
-		lease:    strconv.FormatInt(lease, 10),
-		reported: s.reported,
+	sender := &sender{
+		client:  b.client,
+		acks:    b.acks,
+		names:   s.names,
+		counter: s.names.counter(),
+		// The script rounds the time down, so it gets a millisecond more.
+		lease:    strconv.FormatInt(millis(settings.Lease)+1, 10),
+		warnings: s.warnings,
 	}
-	out.cluster, _ = b.client.(clusterClient)
-	out.slotted.Store(out.cluster != nil)
+	sender.cluster, _ = b.client.(clusterClient)
+	sender.bySlot.Store(sender.cluster != nil)
 	s.batcher = &batcher{
-		send:     out.send,
-		orphaned: func(t core.Ticket) { s.tell(core.Notice{Ticket: t}) },
+		send:     sender.send,
+		onOrphan: func(t core.Ticket) { s.notifyIfOpen(core.Notice{Ticket: t}) },
 		grace:    settings.Lease,
 		tasks:    s.tasks,
 	}
 	s.listener = &listener{
-		client:      b.client,
-		channel:     channelPrefix + s.id,
-		tasks:       s.tasks,
-		received:    s.received,
-		interrupted: func() { s.tell(core.Notice{}) },
-		denied:      func(err error) { s.warnPolling(slog.Any("error", err)) },
+		client:    b.client,
+		channel:   channelPrefix + s.id,
+		tasks:     s.tasks,
+		warnings:  s.warnings,
+		onMessage: s.receiveNotice,
+		onGap:     func() { s.notifyIfOpen(core.Notice{}) },
 	}
 	return s
 }
@@ -77,29 +70,27 @@ func newSession(b *Backend, settings core.Settings) *session {
 // millis rounds d up to whole milliseconds, and to at least one.
 func millis(d time.Duration) int64 { return max(d-1, 0).Milliseconds() + 1 }
 
-func (s *session) prepare(c *call, kind, key string, v verb, args ...string) {
-	c.bucket = bucketOf(key)
-	c.key = s.names.key(c.bucket, kind, key)
-	c.set(v, args...)
+// newOp makes an op on the lock or record, as kind says, that core calls key.
+func (s *session) newOp(kind, key string, v verb, args ...string) (o op) {
+	o.bucket = bucketOf(key)
+	o.key = s.names.key(o.bucket, kind, key)
+	o.set(v, args...)
+	return o
 }
 
-// onTicket makes the call for an operation whose first arguments are t and a trace.
-func (s *session) onTicket(v verb, t core.Ticket, trace string) *single {
-	one := s.batcher.single()
-	c := &one.calls[0]
-	s.prepare(c, lockKind, t.Key, v, ticketName(s.id, t.ID), trace)
-	if v != verbRelease {
-		c.ticket = t
-	}
-	return one
+func (s *session) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
+	return s.acquire(ctx, req, false)
 }
 
-// onKey runs an operation on a lock that needs no ticket.
-func (s *session) onKey(ctx context.Context, key string, v verb, arg int64) (a answer) {
-	one := s.batcher.single()
-	s.prepare(&one.calls[0], lockKind, key, v, strconv.FormatInt(arg, 10))
-	s.batcher.one(ctx, one, &a)
-	return a
+func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
+	return s.acquire(ctx, req, true)
+}
+
+func (s *session) acquire(ctx context.Context, req core.AcquireRequest, shared bool) (core.AcquireResult, error) {
+	o := s.newOp(lockKind, req.Ticket.Key, acquireVerb(shared, req.Queue), ticketName(s.id, req.Ticket.ID), req.Trace)
+	o.ticket = req.Ticket
+	s.batcher.do(ctx, &o)
+	return s.acquireResult(&o.answer)
 }
 
 func acquireVerb(shared, queue bool) verb {
@@ -115,62 +106,47 @@ func acquireVerb(shared, queue bool) verb {
 	}
 }
 
-func (s *session) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	var a answer
-	s.batcher.one(ctx, s.onTicket(acquireVerb(false, req.Queue), req.Ticket, req.Trace), &a)
-	return s.standing(&a)
-}
-
-func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	var a answer
-	s.batcher.one(ctx, s.onTicket(acquireVerb(true, req.Queue), req.Ticket, req.Trace), &a)
-	return s.standing(&a)
-}
-
-func (s *session) standing(a *answer) (core.AcquireResult, error) {
+func (s *session) acquireResult(a *answer) (core.AcquireResult, error) {
 	if a.err != nil {
 		return core.AcquireResult{}, a.err
 	}
 	result := core.AcquireResult{Granted: a.status == statusGranted, Epoch: a.number, Trace: a.text}
 	if a.status == statusWaiting {
-		result.Notifies = !s.muted.Load() && s.listener.want()
+		result.Notifies = !s.warnings.publishDenied.Load() && s.listener.keepListening()
 		result.AskWithin = time.Duration(a.millis) * time.Millisecond
 	}
 	return result, nil
 }
 
 func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldResult, error) {
-	one := s.batcher.single()
-	one.calls[0].ticket = req.Acquire.Ticket
-	s.prepare(&one.calls[0], lockKind, req.Acquire.Ticket.Key, verbYield,
+	o := s.newOp(lockKind, req.Acquire.Ticket.Key, verbYield,
 		ticketName(s.id, req.Release.Ticket.ID), req.Release.Trace,
 		string(rune(acquireVerb(req.Shared, req.Acquire.Queue))), ticketName(s.id, req.Acquire.Ticket.ID), req.Acquire.Trace)
-	var a answer
-	s.batcher.one(ctx, one, &a)
-	result, err := s.standing(&a)
-	return core.YieldResult{Lost: a.lost, Acquire: result}, err
+	o.ticket = req.Acquire.Ticket
+	s.batcher.do(ctx, &o)
+	result, err := s.acquireResult(&o.answer)
+	return core.YieldResult{Lost: o.lost, Acquire: result}, err
 }
 
 func (s *session) Release(ctx context.Context, req core.ReleaseRequest) error {
-	var a answer
-	s.batcher.one(ctx, s.onTicket(verbRelease, req.Ticket, req.Trace), &a)
-	if a.lost {
+	o := s.newOp(lockKind, req.Ticket.Key, verbRelease, ticketName(s.id, req.Ticket.ID), req.Trace)
+	s.batcher.do(ctx, &o)
+	if o.lost {
 		return core.ErrLost
 	}
-	return a.err
+	return o.err
 }
 
 func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
-	calls := make([]call, len(reqs))
+	ops := make([]op, len(reqs))
 	for i, req := range reqs {
-		s.prepare(&calls[i], lockKind, req.Ticket.Key, verbRenew,
+		ops[i] = s.newOp(lockKind, req.Ticket.Key, verbRenew,
 			ticketName(s.id, req.Ticket.ID), req.Trace, strconv.FormatInt(req.Epoch, 10))
 	}
-	err := s.batcher.do(ctx, calls)
+	s.batcher.doAll(ctx, ops)
 	errs := make([]error, len(reqs))
-	for i := range calls {
-		a := calls[i].result(err)
-		if errs[i] = a.err; a.err == nil && a.status == statusGone {
+	for i := range ops {
+		if errs[i] = ops[i].err; errs[i] == nil && ops[i].status == statusGone {
 			errs[i] = core.ErrLost
 		}
 	}
@@ -178,32 +154,34 @@ func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
 }
 
 func (s *session) Stamp(ctx context.Context, key string) (int64, error) {
-	a := s.onKey(ctx, key, verbStamp, rand.Int64N(1<<52))
-	if a.err != nil || a.status != statusDone {
-		return 0, a.err
+	o := s.newOp(lockKind, key, verbStamp, strconv.FormatInt(rand.Int64N(1<<52), 10))
+	s.batcher.do(ctx, &o)
+	if o.err != nil || o.status != statusDone {
+		return 0, o.err
 	}
-	return a.number, nil
+	return o.number, nil
 }
 
 func (s *session) Validate(ctx context.Context, key string, stamp int64) (bool, error) {
-	a := s.onKey(ctx, key, verbValidate, stamp)
-	return a.err == nil && a.status == statusDone, a.err
+	o := s.newOp(lockKind, key, verbValidate, strconv.FormatInt(stamp, 10))
+	s.batcher.do(ctx, &o)
+	return o.err == nil && o.status == statusDone, o.err
 }
 
 func (s *session) Swap(ctx context.Context, reqs []core.SwapRequest) []core.SwapResult {
-	calls := make([]call, len(reqs))
+	ops := make([]op, len(reqs))
 	for i, req := range reqs {
 		v := verbSwap
 		if req.Live {
 			v = verbSwapLive
 		}
-		// The copies matter: a worker may read them after this call has returned.
-		s.prepare(&calls[i], onceKind, req.Key, v, string(req.Old), string(req.New), strconv.FormatInt(millis(req.Keep), 10))
+		// Old and New are copied, because a worker may read them after Swap has returned.
+		ops[i] = s.newOp(onceKind, req.Key, v, string(req.Old), string(req.New), strconv.FormatInt(millis(req.Keep), 10))
 	}
-	err := s.batcher.do(ctx, calls)
+	s.batcher.doAll(ctx, ops)
 	results := make([]core.SwapResult, len(reqs))
-	for i := range calls {
-		switch a := calls[i].result(err); {
+	for i := range ops {
+		switch a := &ops[i].answer; {
 		case a.err != nil:
 			results[i].Err = a.err
 		case a.status == statusDone:
@@ -224,38 +202,20 @@ func (s *session) Close() error {
 	return nil
 }
 
-func (s *session) tell(n core.Notice) {
+func (s *session) notifyIfOpen(n core.Notice) {
 	if s.tasks.ctx.Err() == nil {
 		s.notify(n)
 	}
 }
 
-func (s *session) received(message string) {
+// receiveNotice passes a message from the session's channel to core.
+func (s *session) receiveNotice(message string) {
 	n, err := s.names.parseNotice(message)
-	if err != nil { // n is zero, so every waiter asks
-		s.warnParse.Do(func() { s.logger.Warn("tierlock: unreadable wake-up from Redis", "error", err) })
+	if err != nil { // n is zero, so every waiter asks again
+		s.warnings.unreadableNotice(err)
 	}
-	if s.acked { // asking again is what waits for the replicas
+	if s.waitsForAcks { // the waiter must ask again, because only a call waits for replicas
 		n.Epoch = 0
 	}
-	s.tell(n)
-}
-
-func (s *session) reported(policy string, mayPublish bool) {
-	if policy != "" && policy != "noeviction" {
-		s.warnEviction.Do(func() {
-			s.logger.Warn("tierlock: Redis may evict held locks and idempotency records; set maxmemory-policy to noeviction",
-				"maxmemory-policy", policy)
-		})
-	}
-	if s.muted.Store(!mayPublish); !mayPublish {
-		s.warnPolling(slog.String("error", "PUBLISH was refused"))
-	}
-}
-
-func (s *session) warnPolling(cause slog.Attr) {
-	s.warnPoll.Do(func() {
-		s.logger.Warn("tierlock: this Redis user may not publish or subscribe, so waiters poll; "+
-			"allow &tierlock:* +publish +subscribe +ping", cause)
-	})
+	s.notifyIfOpen(n)
 }

@@ -77,6 +77,9 @@ func TestDocumentedClusterACL(t *testing.T) {
 			p.through(nothing)
 		}
 	})
+	if p.rounds == 0 {
+		t.Error("nothing ran during the migration")
+	}
 	for _, master := range cluster.Masters {
 		nothingWasDenied(t, master)
 	}
@@ -159,8 +162,8 @@ func TestOutOfMemory(t *testing.T) {
 		if got := b.swap("begun", "", "claim"); string(got.Data) != "result" {
 			t.Errorf("a replay gave %+v", got)
 		}
-		if keys := server.Admin.Keys(t.Context(), "*:lock:*").Val(); len(keys) > 0 {
-			t.Errorf("%q are left", keys)
+		if keys, err := server.Admin.Keys(t.Context(), "*:lock:*").Result(); err != nil || len(keys) > 0 {
+			t.Errorf("%q are left: %v", keys, err)
 		}
 	})
 }
@@ -207,7 +210,7 @@ func TestClusterBatchesByNode(t *testing.T) {
 		proxies = append(proxies, faultproxy.Start(t, master.Addr))
 		routes[master.Addr] = proxies[len(proxies)-1].Addr()
 	}
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Dialer: routes.Dial})
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs(), Dialer: routes.Dial, ReadTimeout: longLease})
 	t.Cleanup(func() { _ = client.Close() })
 	trips := &tripCounter{}
 	client.OnNewNode(func(node *redis.Client) { node.AddHook(trips) })
@@ -230,18 +233,23 @@ func TestClusterBatchesByNode(t *testing.T) {
 			others = append(others, h)
 		}
 	}
+	if len(silent) == 0 || len(others) == 0 {
+		t.Fatalf("%d keys are on the silent node, and %d on others", len(silent), len(others))
+	}
+	before = trips.n.Load()
 	ctx, cancel := context.WithCancel(t.Context())
 	stuck := make(chan error)
 	for _, h := range silent {
 		go func() { stuck <- p.Renew(ctx, []core.RenewRequest{h})[0] }()
 	}
+	trips.awaitMoreThan(t, before)
 	for _, h := range others {
 		check(t, p.renew(h))
 	}
 	cancel()
 	for range silent {
-		if await(t, stuck) == nil {
-			t.Error("a silent node renewed a lease")
+		if err := await(t, stuck); !errors.Is(err, context.Canceled) {
+			t.Errorf("a renewal on the silent node gave %v", err)
 		}
 	}
 }

@@ -1,6 +1,11 @@
--- The verbs, and their arguments:
+-- The script runs a batch of operations, each on one key.
 --
---   x s X S  acquire   ticket, trace
+-- KEYS: the epoch counter, then a key for each operation. While a cluster
+--       moves a slot, a script can name only one key, and so has no counter.
+-- ARGV: a verb for each operation and then '?' to report on the server's
+--       settings, the lease in milliseconds, then each operation's arguments.
+--
+--   x s X S  acquire   ticket, trace; the mode, in upper case if it may not wait
 --   r        release   ticket, trace
 --   n        renew     ticket, trace, epoch
 --   c        confirm   ticket, trace, epoch, expiry
@@ -9,62 +14,54 @@
 --   v        validate  stamp
 --   w W      swap      old, new, milliseconds to keep; W makes the record live
 --
--- The reply is the first epoch drawn, an answer for each operation, and the
--- report if it was asked for.
-local reply, at, operate, middle = {0}, 3, nil, nil
+-- The reply is a list of strings: an answer for each operation, and then the
+-- report. An answer is "status number milliseconds text", and may end after any
+-- part; op.go says what the parts mean. A yield has two answers, and a swap's is
+-- followed by data. A list of one is sent as that string, which costs Redis less.
+local reply, n, arg, first = {}, 0, 3, #KEYS - count
 
 for i = 1, count do
-  local verb, key = string.sub(verbs, i, i), KEYS[i + skip]
-  local value = changed[key] or found[i + skip]
-  local answer, arguments = nil, 2
-
-  if verb == 'r' and value and value ~= true and match(value, ONLY_TICKET) == ARGV[at] then
-    delete(key)
-    answer = DONE
-  else
-    if not now then
-      clock()
-    end
-    if not value and counter and (verb == 'x' or verb == 'X') then
-      -- The key is free. A bare GRANTED stands for the first epoch drawn.
-      middle = middle or ',x,' .. epoch_for(key) .. ',' .. deadline .. ','
-      answer = save(false, key, false, '1|||' .. ARGV[at] .. middle .. ARGV[at + 1] .. ';', lease) or GRANTED
-    elseif verb == 'w' or verb == 'W' then
-      answer, arguments = swap(key, value, verb == 'W', ARGV[at], ARGV[at + 1], ARGV[at + 2]), 3
-    else
-      operate = operate or queue_operations()
-      answer = operate(verb, key, value, unpack(ARGV, at, at + 4))
-      arguments = (verb == 't' or verb == 'v') and 1 or verb == 'n' and 3 or verb == 'c' and 4 or verb == 'y' and 5 or 2
-    end
+  local verb, key = sub(verbs, i, i), KEYS[first + i]
+  local value = written[key]
+  if value == nil then
+    value = initial[first + i]
   end
-  reply[i + 1], at = answer, at + arguments
+
+  if verb == 'w' or verb == 'W' then
+    reply[n + 1], reply[n + 2] = swap(key, value, verb == 'W', ARGV[arg], ARGV[arg + 1], ARGV[arg + 2])
+    n, arg = n + 2, arg + 3
+  elseif verb == 'y' then
+    reply[n + 1] = update_queue(key, value, 'r', arg)
+    if written[key] ~= nil then
+      value = written[key]
+    end
+    reply[n + 2] = update_queue(key, value, ARGV[arg + 2], arg + 3, true)
+    n, arg = n + 2, arg + 5
+  else
+    reply[n + 1] = update_queue(key, value, verb, arg)
+    n, arg = n + 1, arg + ((verb == 't' or verb == 'v') and 1 or verb == 'n' and 3 or verb == 'c' and 4 or 2)
+  end
 end
 
 if count == 0 then -- the caller wants an epoch to confirm
-  clock()
-  epoch_for(counter)
+  reply[1] = 'done ' .. draw_epoch(counter)
 end
-reply[1] = tonumber(first or 0)
 
-local deletions = 0
-for i = 1, #doomed do
-  if changed[doomed[i]] == true then -- or else it was written again
-    deletions = deletions + 1
-    doomed[deletions] = doomed[i]
+-- Deletions come last, because after one Redis would not say that memory is full.
+local empty = {}
+for key, value in pairs(written) do
+  if not value then
+    empty[#empty + 1] = key
   end
 end
-if deletions > 0 then
-  call('DEL', unpack(doomed, 1, deletions))
+if empty[1] then
+  call('DEL', unpack(empty))
 end
 
 if report then
   local info = redis.pcall('INFO', 'memory')
-  local published = redis.pcall('PUBLISH', 'tierlock:v1:wake:', '')
-  reply[count + 2] = {
-    DONE,
-    type(published) == 'number' and 1 or 0,
-    0,
-    type(info) == 'string' and match(info, 'maxmemory_policy:(%S+)') or '',
-  }
+  local policy = type(info) == 'string' and match(info, 'maxmemory_policy:(%S+)') or ''
+  local may_publish = type(redis.pcall('PUBLISH', 'tierlock:v1:wake:', '')) == 'number'
+  reply[#reply + 1] = 'done ' .. (may_publish and '1' or '0') .. ' 0 ' .. policy
 end
-return reply
+return reply[2] and reply or reply[1]

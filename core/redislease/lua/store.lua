@@ -1,85 +1,66 @@
--- This file holds the clock, the counter and the writes.
+-- The files of this folder are joined into one script, in the order store, watch,
+-- queue, record, main. Start reading at main.lua. The script has no shebang,
+-- because Redis refuses such a script outright when memory is full.
+--
+-- Redis builds every function and table anew on each run, while a caller waits,
+-- so the script has few of them.
+--
+-- This file has the clock, the reads and writes, and the epochs.
 
-local report = string.sub(verbs, -1) == '?'
+local KEYS, ARGV, call = KEYS, ARGV, redis.call
+local match, sub, tonumber = string.match, string.sub, tonumber
+
+local verbs, lease = ARGV[1], ARGV[2]
+local report = sub(verbs, -1) == '?'
 local count = report and #verbs - 1 or #verbs
-local skip = #KEYS - count
-local counter = skip == 1 and KEYS[1]
+local counter = #KEYS > count and KEYS[1]
 
--- An operation answers with a status, or {status, number, milliseconds, text}.
--- script.go has the same list.
-local GONE, DONE, GRANTED, WAITING, DUE, BLOCKED, FOREIGN, FULL = 0, 1, 2, 3, 4, 5, 6, 7
-
--- changed has what this script did to a key: its new value, or true if it is
--- to be deleted at the end.
-local changed, doomed = {}, {}
-
--- Lua would print a 16-digit number as 1.79e+15, so numbers that are stored
--- go through '%.0f' and then stay strings.
-local micros, now, deadline
-local function clock()
-  local time = call('TIME')
-  micros = time[1] * 1000000 + time[2]
-  now = math.floor(micros / 1000)
-  deadline = format('%.0f', now + lease)
+-- digits prints a time or an epoch. Lua itself would print 1.79e+15, '%.0f' is
+-- slow, and a single '%d' overflows on a 32-bit server.
+local function digits(n)
+  return string.format('%d%08d', (n - n % 1e8) / 1e8, n % 1e8)
 end
 
--- put runs SET, and returns nil or a status. When memory is full, only a write
--- that must happen does. Redis refuses nothing after a script's first write,
--- so PERSIST, which it always allows, opens the way. For the same reason the
--- deletions come last: they would hide that memory is full.
+local time = call('TIME')
+local micros = time[1] * 1000000 + time[2]
+local now = (micros - micros % 1000) / 1000
+local lease_end = now + lease
+local lease_end_text = digits(lease_end)
+
+-- initial has the value of each of KEYS at the start. A batch may name a key
+-- twice, so written has each key's value since, or false if it is to be deleted.
+local initial, written = call('MGET', unpack(KEYS)), {}
+
+-- set runs SET, and returns nil or a status. When memory is full, only a forced
+-- write happens. Redis refuses nothing after a script's first write, so a forced
+-- write starts with PERSIST, which is always allowed.
 local full = false
-local function put(must, key, ...)
-  if not full then
-    local reply = redis.pcall('SET', key, ...)
-    if not reply then
-      return FOREIGN -- NX met a key that MGET could not read
-    elseif not reply.err then
-      return nil
+local function set(force, key, value, ...)
+  local reply = full or redis.pcall('SET', key, value, ...)
+  if full or reply and reply.err then
+    full = full or match(reply.err, 'OOM ') ~= nil
+    if full and not force then
+      return 'full'
+    elseif full then
+      call('PERSIST', key)
     end
-    full = match(reply.err, 'OOM ') ~= nil
+    -- Any other error is raised here, so that the client sees READONLY and the like.
+    reply = call('SET', key, value, ...)
   end
-  if full then
-    if not must then
-      return FULL
-    end
-    call('PERSIST', key)
+  if not reply then
+    return 'foreign' -- NX met a key of a type that MGET reads as absent
   end
-  -- Any other error is raised here, so that the client sees READONLY and the like.
-  if not call('SET', key, ...) then
-    return FOREIGN
-  end
+  written[key] = value
 end
 
--- save stores value for ttl milliseconds in a key that held old.
-local function save(must, key, old, value, ttl)
-  local failure
-  if old then
-    failure = put(must, key, value, 'PX', ttl)
-  else
-    failure = put(must, key, value, 'PX', ttl, 'NX')
+-- draw_epoch returns an epoch above all that key has had: the time in
+-- microseconds, or one more than the counter. Epochs need only rise key by key,
+-- so the latest serves again for a key that this script has not written yet.
+local drawn
+local function draw_epoch(key)
+  if not drawn or written[key] ~= nil then
+    drawn = digits(math.max((tonumber(drawn or initial[1]) or 0) + 1, micros))
+    set(true, counter, drawn)
   end
-  if not failure then
-    changed[key] = value
-  end
-  return failure
-end
-
-local function delete(key)
-  changed[key] = true
-  doomed[#doomed + 1] = key
-end
-
--- Epochs need only rise key by key, so one draw serves every key that this
--- script has not changed yet.
-local last = counter and tonumber(found[1]) or 0
-local first
-local function epoch_for(key)
-  if first and not changed[key] then
-    return first
-  end
-  last = math.max(last + 1, micros)
-  local epoch = format('%.0f', last)
-  put(true, counter, epoch)
-  first = first or epoch
-  return epoch
+  return drawn
 end

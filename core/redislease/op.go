@@ -1,0 +1,150 @@
+package redislease
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tierlock/tierlock/core"
+)
+
+// A verb says what an operation does. lua/main.lua lists the arguments of each.
+type verb byte
+
+const (
+	verbQueue       verb = 'x'
+	verbQueueShared verb = 's'
+	verbTry         verb = 'X'
+	verbTryShared   verb = 'S'
+	verbRelease     verb = 'r'
+	verbRenew       verb = 'n'
+	verbConfirm     verb = 'c'
+	verbYield       verb = 'y'
+	verbStamp       verb = 't'
+	verbValidate    verb = 'v'
+	verbSwap        verb = 'w'
+	verbSwapLive    verb = 'W'
+)
+
+// An op is one operation of the script, on one key.
+type op struct {
+	key    string // in Redis
+	args   [5]string
+	nargs  uint8
+	verb   verb
+	bucket uint8
+	// ticket is the one that the op may put in the store, if any.
+	ticket core.Ticket
+
+	// The sender sets the rest.
+	answer
+	// redirect is set in place of an answer if the key is on another node.
+	redirect *redis.Client
+	// mayHaveRun says that an earlier script which carried the op failed,
+	// perhaps after running it.
+	mayHaveRun bool
+}
+
+func (o *op) set(v verb, args ...string) {
+	o.verb, o.nargs = v, uint8(copy(o.args[:], args))
+}
+
+func (o *op) size() int {
+	n := len(o.key)
+	for _, arg := range o.args[:o.nargs] {
+		n += len(arg)
+	}
+	return n
+}
+
+// A status is how an operation ended, in the script's own word.
+type status string
+
+const (
+	statusGone    status = "gone"    // no such ticket or stamp
+	statusDone    status = "done"    // number is the stamp, if one was asked for
+	statusGranted status = "granted" // number is the epoch; text, the trace of the last holder
+	statusWaiting status = "waiting" // number is the latest epoch; millis, when to ask again; text, the holder's trace
+	statusDue     status = "due"     // the ticket's turn has come, and it needs an epoch; number is its expiry
+	statusBlocked status = "blocked" // by a holder, whose trace is text; or by a record: see [op.readReply]
+	statusForeign status = "foreign" // the key holds something that this release cannot read
+	statusFull    status = "full"    // Redis is out of memory
+)
+
+// stored reports whether an acquire that ended so left its ticket in Redis.
+func (s status) stored() bool { return s == statusGranted || s == statusWaiting || s == statusDue }
+
+var errFull = errors.New("redislease: Redis is out of memory (OOM), and takes no new locks or records")
+
+// An answer is the outcome of an op.
+type answer struct {
+	err            error
+	status         status
+	number, millis int64
+	text           string
+	// lost says that the ticket which the op was to release had already gone.
+	lost bool
+}
+
+// parseAnswer reads "status number millis text", which may end after any part.
+func parseAnswer(s string) answer {
+	var (
+		a       answer
+		numbers [2]int64
+	)
+	word, rest, _ := strings.Cut(s, " ")
+	for i := 0; i < len(numbers) && rest != "" && a.err == nil; i++ {
+		var digits string
+		digits, rest, _ = strings.Cut(rest, " ")
+		numbers[i], a.err = strconv.ParseInt(digits, 10, 64)
+	}
+	if a.err != nil {
+		return answer{err: fmt.Errorf("redislease: unexpected answer %.80q: %w", s, errors.ErrUnsupported)}
+	}
+	a.status, a.number, a.millis, a.text = status(word), numbers[0], numbers[1], rest
+	return a
+}
+
+// replyLen is how many strings of the script's reply belong to o.
+func (o *op) replyLen() int {
+	if o.verb == verbYield || o.verb == verbSwap || o.verb == verbSwapLive {
+		return 2
+	}
+	return 1
+}
+
+// readReply sets o's answer from its part of the script's reply.
+func (o *op) readReply(reply []string) {
+	o.answer = parseAnswer(reply[0])
+	// If the op has run before, that run may be what removed the ticket.
+	lost := o.status == statusGone && !o.mayHaveRun
+	switch o.verb {
+	case verbRelease:
+		o.lost = lost
+	case verbYield: // the release's answer, and then the acquire's
+		o.answer = parseAnswer(reply[1])
+		o.lost = lost
+	case verbSwap, verbSwapLive:
+		// The record that blocked the swap is live if number is 1, and lasts millis.
+		o.text = reply[1]
+	}
+
+	switch o.status {
+	case statusGone, statusDone, statusWaiting, statusDue, statusBlocked:
+	case statusGranted:
+		if o.number <= 0 || o.number >= 1<<53 {
+			o.err = fmt.Errorf("redislease: epoch %d for Redis key %q is out of range: %w", o.number, o.key, errors.ErrUnsupported)
+		}
+	case statusFull:
+		o.err = errFull
+	case statusForeign:
+		o.err = fmt.Errorf("redislease: Redis key %q holds a later release's record, or another program's data: %w", o.key, errors.ErrUnsupported)
+	default:
+		if o.err == nil {
+			o.err = fmt.Errorf("redislease: unexpected answer %.80q", o.status)
+		}
+	}
+}
