@@ -34,7 +34,7 @@ func lockAndUnlock(tb testing.TB, l *core.Locker) {
 }
 
 // Every back end is called in this way, so these are all that core adds to a section:
-// the guard, its channel, and the two of the context in which the store is asked.
+// the guard, and three for the context in which the store is asked.
 // Telemetry without a provider makes none.
 func TestAnUncontendedSectionAllocatesFourTimes(t *testing.T) {
 	l := newLocker(t, basic{core.InProcess()})

@@ -5,19 +5,20 @@ import (
 
 	"github.com/tierlock/tierlock/core/internal/keylock"
 	"github.com/tierlock/tierlock/core/internal/lease"
+	"github.com/tierlock/tierlock/core/internal/retry"
 	"github.com/tierlock/tierlock/core/internal/rwqueue"
 	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
 // An entry drives one key's state machine, and owns what that lacks: the mutex, which
-// is its shard's, the timer, and the goroutine that calls the store. Every event goes
-// the same way: lock, give the machine the event, stepLocked, unlock.
+// is its shard's, the timers, and the I/O. Every event goes the same way: lock, give
+// the machine the event, take the next step, unlock, and make the call that is due.
 type entry struct {
-	locker  *Locker
-	shard   *shard
-	machine keylock.Key[*hold]
-	timer   *time.Timer // made on demand
-	run     func()      // e.makeCalls, bound once so that starting it allocates nothing
+	locker    *Locker
+	shard     *shard
+	machine   keylock.Key[*hold]
+	timer     *time.Timer // made on demand
+	interrupt retry.Interrupt
 	keyState
 }
 
@@ -25,6 +26,7 @@ type entry struct {
 type keyState struct {
 	key     string
 	call    ticketCall    // in flight; its goroutine reads it with no mutex
+	caller  *hold         // whose goroutine is making that call to acquire, if any
 	tickAt  time.Duration // when the timer fires, or zero
 	waiters int           // who count against the limit for one key
 	opener  *hold         // who is not counted yet, as the key may be free
@@ -36,21 +38,20 @@ type keyState struct {
 
 func newEntry(l *Locker, s *shard) *entry {
 	e := &entry{locker: l, shard: s}
-	e.run = e.makeCalls
 	e.machine.Reset(&l.keys)
 	return e
 }
 
 // stepLocked follows every event. It passes on what the machine has decided, and
-// starts the call to the store that is due, if any.
+// leaves the call to the store that is due, if any, to a goroutine.
 func (e *entry) stepLocked(now keylock.Now) {
 	if e.settleLocked(now) {
-		e.locker.tasks.Add()
-		go e.run()
+		e.startCallLocked()
 	}
 }
 
-// settleLocked is stepLocked, but only reports whether e.call must now be made.
+// settleLocked is stepLocked, but only reports whether e.call is due. A caller who
+// would wait for that call anyway makes it, which saves two goroutine switches.
 func (e *entry) settleLocked(now keylock.Now) (call bool) {
 	e.machine.Effects(e.applyLocked)
 	if h := e.opener; h != nil && !e.machine.Unopposed(&h.Request) {
@@ -69,24 +70,25 @@ func (e *entry) settleLocked(now keylock.Now) (call bool) {
 	case next.Call:
 		e.planCallLocked(e.machine.StartCall(), now.Time)
 	case next.Interrupt:
-		e.call.interrupt.Fire()
+		e.interrupt.Fire()
 	}
 	return next.Call
 }
 
-// makeCalls has a goroutine to itself, so no caller waits on I/O that it cannot leave.
-func (e *entry) makeCalls() {
-	l := e.locker
-	defer l.tasks.Done()
-	for more := true; more; {
-		answer := l.locks.send(&e.call)
+func (e *entry) startCallLocked() {
+	e.interrupt.Reset(e.locker.ctx)
+	e.locker.tasks.Go(func() {
+		answer := e.locker.locks.send(&e.call, &e.interrupt)
 		e.shard.mu.Lock()
-		now := l.now()
-		e.machine.Answered(&answer, now)
-		more = e.settleLocked(now)
-		e.shard.mu.Unlock()
-	}
-	l.progressed()
+		defer e.shard.mu.Unlock()
+		e.answeredLocked(&answer, e.locker.now())
+	})
+}
+
+func (e *entry) answeredLocked(answer *keylock.Answer, now keylock.Now) {
+	e.machine.Answered(answer, now)
+	e.stepLocked(now)
+	e.locker.progressed()
 }
 
 // planCallLocked puts the machine's call in e.call, in the terms of a [Session].
@@ -141,9 +143,10 @@ func (e *entry) decidedLocked(h *hold, effect *keylock.Effect[*hold]) {
 		}
 		e.past.Link(trace, d)
 	}
-	if h.wake != nil {
-		h.signal()
+	if e.caller == h {
+		e.interrupt.Fire()
 	}
+	h.signal()
 }
 
 // armLocked sets the timer for a tick that cannot wait for the renewer's next.

@@ -133,17 +133,21 @@ type hold struct {
 	key   string
 	entry *entry // nil if it was refused before it reached the key
 
-	// wake gets a signal when it is decided, unless that is at once, and another
-	// when a release that it waits for has ended.
+	// wake is made when its goroutine has to sleep. It gets a signal when the hold
+	// is decided, and another when a release that it waits for has ended.
 	wake      chan struct{}
 	timer     *time.Timer // armed only when the deadline is near
 	released  error       // the outcome of that release
-	releasing bool
-	opposed   bool // somebody was in its way
-	counted   bool // against the limits on waiters
+	releasing bool        // that signal is still to be received
+	opposed   bool        // somebody was in its way
+	counted   bool        // against the limits on waiters
 }
 
-func (h *hold) signal() { h.wake <- struct{}{} }
+func (h *hold) signal() {
+	if h.wake != nil {
+		h.wake <- struct{}{}
+	}
+}
 
 // expectSignals makes room for both signals, so that sending never blocks.
 func (h *hold) expectSignals() {
@@ -160,7 +164,7 @@ func (l *Locker) acquire(ctx context.Context, h *hold) error {
 		h.Decided = h.Arrived
 		return errs.FromContext(ctx)
 	}
-	if waiting := l.arrive(h); waiting {
+	if waiting := l.arrive(ctx, h); waiting {
 		h.await(ctx)
 	}
 	if h.Err == nil && ctx.Err() != nil {
@@ -169,8 +173,9 @@ func (l *Locker) acquire(ctx context.Context, h *hold) error {
 	return h.Err
 }
 
-// arrive gives h to its key's machine, and reports whether it has to wait.
-func (l *Locker) arrive(h *hold) (waiting bool) {
+// arrive gives h to its key's machine. If that leaves h waiting for nothing but the
+// store's answer, it asks the store. It reports whether h must then await its signal.
+func (l *Locker) arrive(ctx context.Context, h *hold) (await bool) {
 	s := l.table.lock(h.key)
 	defer s.mu.Unlock()
 	now := l.now()
@@ -190,17 +195,35 @@ func (l *Locker) arrive(h *hold) (waiting bool) {
 	e := s.entryLocked(l, h.key)
 	h.entry = e
 	e.machine.Arrive(&h.Request, now)
-	if waiting = h.Waiting(); waiting {
-		h.expectSignals()
+	if h.Waiting() {
 		h.armLocked(now.Time)
 		if e.machine.Unopposed(&h.Request) {
 			e.opener = h
 		} else {
+			h.expectSignals()
 			e.countWaiterLocked(h, now)
 		}
 	}
-	e.stepLocked(now)
-	return waiting
+	switch {
+	case !e.settleLocked(now):
+	case e.opener != h || e.call.releases():
+		e.startCallLocked()
+	default:
+		e.caller = h
+		e.interrupt.Reset(ctx)
+		s.mu.Unlock()
+		answer := l.locks.send(&e.call, &e.interrupt)
+		s.mu.Lock()
+		e.caller, now = nil, l.now()
+		if e.interrupt.Reset(l.ctx); ctx.Err() != nil {
+			h.withdrawLocked(errs.FromContext(ctx), now)
+		}
+		e.answeredLocked(&answer, now)
+	}
+	if h.Waiting() {
+		h.expectSignals()
+	}
+	return h.wake != nil
 }
 
 // await blocks until a waiting hold is decided, and withdraws it if ctx ends first.
@@ -225,12 +248,18 @@ func (h *hold) withdraw(err error) {
 	e := h.entry
 	e.shard.mu.Lock()
 	defer e.shard.mu.Unlock()
-	if !h.Waiting() {
-		return
+	if now := e.locker.now(); h.withdrawLocked(err, now) {
+		e.stepLocked(now)
 	}
-	now := e.locker.now()
-	h.releasing = e.machine.Withdraw(&h.Request, e.waitErrorLocked(&h.Request, err, now), now)
-	e.stepLocked(now)
+}
+
+func (h *hold) withdrawLocked(err error, now keylock.Now) (withdrawn bool) {
+	if !h.Waiting() {
+		return false
+	}
+	h.expectSignals()
+	h.releasing = h.entry.machine.Withdraw(&h.Request, h.entry.waitErrorLocked(&h.Request, err, now), now)
+	return true
 }
 
 // waitErrorLocked tells a wait that ran out on a busy key from one that ran out on a

@@ -182,28 +182,6 @@ func TestEveryKindOfImpatientCallerRevealsAnOutage(t *testing.T) {
 	}
 }
 
-// A hook in the user's client can block like this.
-func TestACallReturnsThoughTheBackEndIgnoresItsContext(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		k, l, _ := pair(t)
-		held := mustLock(t, t.Context(), l, "held")
-		stuck := make(chan struct{})
-		defer close(stuck)
-		k.cut(func(context.Context, string, func()) error { <-stuck; return errRefused })
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		callers := []*caller{
-			queue(ctx, l, "k"), startOnce(ctx, l).caller,
-			call(ctx, func(ctx context.Context) (*core.Guard, error) { return nil, l.ReadOptimistic(ctx, "read", nil) }),
-		}
-		pass(time.Second + 20*time.Millisecond)
-		for _, c := range callers {
-			wantErr(t, c.returned(t), core.ErrTimeout, core.ErrUnavailable)
-		}
-		wantErr(t, held.Unlock(), core.ErrUnavailable)
-	})
-}
-
 func TestLosingOneKeyStopsTheRenewalOfAGuardsOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		k, l, rival := pair(t)

@@ -35,7 +35,7 @@ func (s recordStore) swap(ctx context.Context, req once.SwapRequest) once.SwapRe
 	if results := s.recorder.Swap(ctx, []SwapRequest{SwapRequest(req)}); len(results) == 1 {
 		res = once.SwapResult(results[0])
 	}
-	res.Err = s.called(telemetry.Swap, res.Err)
+	res.Err = s.called(ctx, telemetry.Swap, res.Err)
 	return res
 }
 

@@ -62,54 +62,54 @@ func (l *Locker) openStore(b Backend, notify func(Notice)) (*store, error) {
 // half that it leaves out has the ticket ID zero.
 type ticketCall struct {
 	YieldRequest
-	sent      time.Duration // no later than its first try is
-	interrupt retry.Interrupt
+	sent time.Duration // no later than its first try is
 }
 
+func (c *ticketCall) releases() bool { return c.Release.Ticket.ID != 0 }
+
 // send makes a call, and returns the answer for the key's machine.
-func (s *store) send(c *ticketCall) (answer keylock.Answer) {
+//
+// A call that only acquires can be interrupted. One that releases is always seen through.
+func (s *store) send(c *ticketCall, interrupt *retry.Interrupt) (answer keylock.Answer) {
+	if c.releases() {
+		interrupt = nil
+	}
 	var res YieldResult
 	tries := 0
 	answer.Sent = c.sent
-	answer.Err = s.Do(func(ctx context.Context) (err error) {
+	answer.Err = s.DoUntil(interrupt, func(ctx context.Context) (err error) {
 		if tries++; tries > 1 {
 			answer.Sent = s.locker.clock()
 		}
 		op := telemetry.Acquire
-		switch releases := c.Release.Ticket.ID != 0; {
-		case releases && c.Acquire.Ticket.ID != 0:
+		switch {
+		case c.releases() && c.Acquire.Ticket.ID != 0:
 			op = telemetry.Yield
 			res, err = s.yielder.Yield(ctx, c.YieldRequest)
-		case releases:
+		case c.releases():
 			op = telemetry.ReleaseTicket
 			res.Lost, err = s.release(ctx, c.Release)
+		case c.Shared:
+			res.Acquire, err = s.sharer.AcquireShared(ctx, c.Acquire)
 		default:
-			err = c.interrupt.Run(ctx, func(ctx context.Context) (err error) {
-				res.Acquire, err = s.acquire(ctx, c)
-				return err
-			})
+			res.Acquire, err = s.session.Acquire(ctx, c.Acquire)
 		}
-		return s.called(op, err)
+		return s.called(ctx, op, err)
 	})
+	answer.Interrupted = errors.Is(answer.Err, retry.ErrInterrupted)
 	answer.Lost = res.Lost && tries == 1 // a second try finds the ticket gone if the first was carried out
 	answer.Granted, answer.Epoch, answer.Holder = res.Acquire.Granted, res.Acquire.Epoch, res.Acquire.Trace
 	answer.Notifies, answer.AskWithin = res.Acquire.Notifies, res.Acquire.AskWithin
 	return answer
 }
 
-func (s *store) acquire(ctx context.Context, c *ticketCall) (AcquireResult, error) {
-	if c.Shared {
-		return s.sharer.AcquireShared(ctx, c.Acquire)
-	}
-	return s.session.Acquire(ctx, c.Acquire)
-}
-
 // called counts one try, and returns its error.
-func (s *store) called(op telemetry.Operation, err error) error {
+func (s *store) called(ctx context.Context, op telemetry.Operation, err error) error {
+	deadline, _ := ctx.Deadline()
 	switch {
 	case errs.Answered(err):
 		s.locker.telemetry.Called(op, err)
-	case errors.Is(err, retry.ErrInterrupted), s.Shutdown.Err() != nil:
+	case errors.Is(ctx.Err(), context.Canceled) && time.Now().Before(deadline): // it was cut short
 		s.locker.telemetry.Called(op, context.Canceled)
 	default:
 		s.locker.telemetry.Called(op, ErrUnavailable)
@@ -130,7 +130,7 @@ func (s *store) release(ctx context.Context, req ReleaseRequest) (gone bool, err
 func (s *store) releaseLater(t Ticket) {
 	s.Enqueue(2*s.locker.lease, func(ctx context.Context) error {
 		_, err := s.release(ctx, ReleaseRequest{Ticket: t})
-		return s.called(telemetry.ReleaseTicket, err)
+		return s.called(ctx, telemetry.ReleaseTicket, err)
 	})
 }
 
@@ -143,7 +143,7 @@ func (s *store) probe(ctx context.Context) error {
 	if err == nil {
 		_, err = s.release(ctx, ReleaseRequest{Ticket: ticket})
 	}
-	return s.called(telemetry.Probe, err)
+	return s.called(ctx, telemetry.Probe, err)
 }
 
 var errMiscount = fmt.Errorf("tierlock: the back end did not give one result for each request: %w", errors.ErrUnsupported)
@@ -168,7 +168,7 @@ func (s *store) renewTickets(reqs []RenewRequest) (results []error) {
 // renew makes one try at a batch of renewals. A failure opens no breaker and ends no
 // lease, since there is time for more tries.
 func (s *store) renew(call retry.Call) {
-	err := s.Try(&s.renewalLimit, func(ctx context.Context) error { return s.called(telemetry.Renew, call(ctx)) })
+	err := s.Try(&s.renewalLimit, func(ctx context.Context) error { return s.called(ctx, telemetry.Renew, call(ctx)) })
 	if err != nil && s.Shutdown.Err() == nil {
 		s.locker.telemetry.Log(slog.LevelWarn, "tierlock: renewal failed, and will be tried again", slog.Any("error", err))
 	}
@@ -178,7 +178,7 @@ func (s *store) renew(call retry.Call) {
 func (s *store) stamp(key string) (stamp int64) {
 	if s.Do(func(ctx context.Context) (err error) {
 		stamp, err = s.stamper.Stamp(ctx, key)
-		return s.called(telemetry.Stamp, err)
+		return s.called(ctx, telemetry.Stamp, err)
 	}) != nil {
 		return 0
 	}
@@ -188,7 +188,7 @@ func (s *store) stamp(key string) (stamp int64) {
 func (s *store) validate(key string, stamp int64) (valid bool) {
 	err := s.Do(func(ctx context.Context) (err error) {
 		valid, err = s.stamper.Validate(ctx, key, stamp)
-		return s.called(telemetry.Validate, err)
+		return s.called(ctx, telemetry.Validate, err)
 	})
 	return err == nil && valid
 }

@@ -30,7 +30,7 @@ func (g *Guard) Unlock() error {
 	if g.trace.On() {
 		span = l.telemetry.StartRelease(&g.trace, g.describe())
 	}
-	ended, handedOn := unlockAll(g.holds)
+	ended, handedOn := unlockAll(g.holds, !g.is(lost))
 	err := g.awaitReleases()
 	held := ended - g.holds[len(g.holds)-1].Decided
 	l.telemetry.Unlocked(&g.trace, span, g.name, held, err)
@@ -49,34 +49,52 @@ func (g *Guard) giveBack(holds []hold) {
 	if last := &holds[len(holds)-1]; last.entry == nil || last.Err != nil {
 		holds = holds[:len(holds)-1]
 	}
-	unlockAll(holds)
+	unlockAll(holds, false)
 	awaitBriefly(releasing(holds)...)
 }
 
 // unlockAll unlocks granted holds, whose releases then run side by side. It returns
 // when it began, and whether it has handed a key to a caller in this process.
-func unlockAll(holds []hold) (began time.Duration, handedOn bool) {
+func unlockAll(holds []hold, mayCall bool) (began time.Duration, handedOn bool) {
 	for i := range holds {
-		h := &holds[i]
-		e := h.entry
-		e.shard.mu.Lock()
-		now, queue := e.locker.now(), e.machine.Queue()
-		waiters, oldestWaiter := queue.NumWaiters(), lease.Never
-		if waiters > 0 {
-			oldestWaiter = queue.Front().Arrived
-		}
-		e.past.Add(&h.guard.trace, h.Decided, now.Time, oldestWaiter)
-		if h.Outer == nil {
-			e.usage.held(now.Time - h.Decided)
-		}
-		if h.releasing = e.machine.Unlock(&h.Request, now); h.releasing {
-			h.expectSignals()
-		}
-		began, handedOn = cmp.Or(began, now.Time), handedOn || queue.NumWaiters() < waiters
-		e.stepLocked(now)
-		e.shard.mu.Unlock()
+		at, handed := holds[i].unlock(mayCall && i == len(holds)-1)
+		began, handedOn = cmp.Or(began, at), handedOn || handed
 	}
 	return began, handedOn
+}
+
+// unlock gives h's unlock to its key's machine. If that starts the release that h
+// waits for, and mayCall is set, it makes the call.
+func (h *hold) unlock(mayCall bool) (at time.Duration, handedOn bool) {
+	e := h.entry
+	e.shard.mu.Lock()
+	defer e.shard.mu.Unlock()
+	l, queue := e.locker, e.machine.Queue()
+	now, waiters, oldestWaiter := l.now(), queue.NumWaiters(), lease.Never
+	if waiters > 0 {
+		oldestWaiter = queue.Front().Arrived
+	}
+	e.past.Add(&h.guard.trace, h.Decided, now.Time, oldestWaiter)
+	if h.Outer == nil {
+		e.usage.held(now.Time - h.Decided)
+	}
+	h.releasing = e.machine.Unlock(&h.Request, now)
+	handedOn = queue.NumWaiters() < waiters
+	switch {
+	case !e.settleLocked(now):
+	case !h.releasing || !mayCall:
+		e.startCallLocked()
+	default:
+		e.shard.mu.Unlock()
+		answer := l.locks.send(&e.call, nil)
+		e.shard.mu.Lock()
+		e.answeredLocked(&answer, l.now())
+		h.releasing = false
+	}
+	if h.releasing {
+		h.expectSignals()
+	}
+	return now.Time, handedOn
 }
 
 // awaitReleases returns the result of Unlock.
@@ -88,22 +106,11 @@ func (g *Guard) awaitReleases() (err error) {
 	var expiry <-chan struct{}
 	for i := range g.holds {
 		h := &g.holds[i]
-		if !h.releasing {
-			continue
-		}
-		if expiry == nil { // a release may have to wait for an earlier call
+		if h.releasing && expiry == nil { // a release may have to wait for an earlier call
 			expiry = g.locker.locks.Expiry()
 		}
-		select {
-		case <-h.wake:
-		case <-expiry:
-			if len(h.wake) == 0 {
-				err = cmp.Or(err, errs.ErrSilent)
-				continue
-			}
-			<-h.wake
-		}
-		if err = cmp.Or(err, h.released); errors.Is(h.released, ErrLost) && g.lose(lease.Gone) {
+		released := h.releaseResult(expiry)
+		if err = cmp.Or(err, released); errors.Is(released, ErrLost) && g.lose(lease.Gone) {
 			g.locker.telemetry.LockLost(h.key, g.name, lease.Gone)
 		}
 	}
@@ -111,6 +118,21 @@ func (g *Guard) awaitReleases() (err error) {
 		return ErrLost
 	}
 	return err
+}
+
+// releaseResult waits for the outcome of h's release, if that is still to come.
+func (h *hold) releaseResult(expiry <-chan struct{}) error {
+	if h.releasing {
+		select {
+		case <-h.wake:
+		case <-expiry:
+			if len(h.wake) == 0 {
+				return errs.ErrSilent
+			}
+			<-h.wake
+		}
+	}
+	return h.released
 }
 
 func releasing(holds []hold) (those []*hold) {

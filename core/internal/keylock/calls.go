@@ -37,7 +37,10 @@ type Answer struct {
 	// the call may have been carried out, or may yet be.
 	Err  error
 	Sent time.Duration // no later than when the answered try was sent
-	Lost bool          // the released ticket was gone already
+	// Interrupted says that the driver ended a call that only acquires. Err is not
+	// the store's fault then, and the ticket is sent again if it is still wanted.
+	Interrupted bool
+	Lost        bool // the released ticket was gone already
 
 	// These are as in core.AcquireResult, where Holder is Trace.
 	Granted   bool
@@ -122,6 +125,8 @@ func (k *Key[T]) Answered(a *Answer, now Now) {
 	}
 	switch {
 	case t == nil: // there was none, or it has been given up since
+	case a.Interrupted:
+		k.applyNotice(t)
 	case a.Err != nil:
 		k.fail(a.Err)
 	default:

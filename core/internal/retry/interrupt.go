@@ -4,19 +4,32 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 )
 
-// ErrInterrupted ends a call whose answer nobody needs any more.
+// ErrInterrupted ends a call that nobody waits for any more. It is neither an answer
+// nor a failure of the store.
 var ErrInterrupted = errors.New("tierlock: store call interrupted")
 
-// An Interrupt lets another goroutine end one call early. The zero value is ready for use.
+// An Interrupt lets a call be ended early, by a context or by another goroutine. It
+// serves one call after another.
 type Interrupt struct {
 	mu     sync.Mutex
+	caller context.Context
 	fired  bool
-	cancel context.CancelFunc // of the latest try
+	cancel context.CancelFunc // of the try that is running, if any
+	due    time.Time          // when that try's time is up
+	timer  *time.Timer        // kept from try to try, which saves two allocations
 }
 
-// Fire ends the try that is running, and prevents any other.
+// Reset makes i ready for the next call, which is to end with caller.
+func (i *Interrupt) Reset(caller context.Context) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.caller, i.fired = caller, false
+}
+
+// Fire ends the try that is running, and prevents any other until Reset.
 func (i *Interrupt) Fire() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -25,25 +38,64 @@ func (i *Interrupt) Fire() {
 	}
 }
 
-// Run makes one try that Fire can end. The error is then [ErrInterrupted], which
-// [Client.Do] takes for neither an answer nor a failure.
-func (i *Interrupt) Run(ctx context.Context, call Call) error {
-	ctx, cancel := context.WithCancel(ctx)
+// run makes one try within the limit. Unless i is nil, it can end the try sooner.
+func (i *Interrupt) run(limit *TimeLimit, call Call) error {
+	if i == nil {
+		return call(limit.Context())
+	}
+	caller, d := i.caller, limit.length
+	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
-	if !i.proceed(cancel) {
+	due := time.Now().Add(d)
+	if caller.Err() != nil || !i.begin(cancel, due, d) {
 		return ErrInterrupted
 	}
-	err := call(ctx)
-	if err != nil && !i.proceed(nil) {
+	err := call(&tryContext{ctx, due})
+	if fired := i.end(); err != nil && (fired || caller.Err() != nil) {
 		return ErrInterrupted
 	}
 	return err
 }
 
-// proceed sets the function that Fire calls, and reports false if it has fired already.
-func (i *Interrupt) proceed(cancel context.CancelFunc) bool {
+func (i *Interrupt) begin(cancel context.CancelFunc, due time.Time, d time.Duration) bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	i.cancel = cancel
-	return !i.fired
+	if i.fired {
+		return false
+	}
+	if i.cancel, i.due = cancel, due; i.timer == nil {
+		i.timer = time.AfterFunc(d, i.expire)
+	} else {
+		i.timer.Reset(d)
+	}
+	return true
 }
+
+func (i *Interrupt) end() (fired bool) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.timer.Stop()
+	i.cancel = nil
+	return i.fired
+}
+
+func (i *Interrupt) expire() {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.cancel != nil && !time.Now().Before(i.due) { // or else it fired for an earlier try
+		i.cancel()
+	}
+}
+
+// A tryContext shows a back end the try's deadline in place of the caller's, and none
+// of the caller's values: the call is made for all who wait, and may outlive its caller.
+type tryContext struct {
+	context.Context
+	due time.Time
+}
+
+func (c *tryContext) Deadline() (time.Time, bool) { return c.due, true }
+func (c *tryContext) Value(any) any               { return nil }
+
+// AfterFunc lets package context derive from c without a goroutine.
+func (c *tryContext) AfterFunc(f func()) func() bool { return context.AfterFunc(c.Context, f) }

@@ -1,9 +1,6 @@
 // Package retry is the policy for calling a store, which all back ends share: time
 // limits, a second try, a circuit breaker, and a queue of calls to repeat in the
 // background.
-//
-// No caller's context reaches a call. A call runs until it is answered, its time is up
-// or an [Interrupt] ends it in favour of another, so an outage is noticed however impatient the callers are.
 package retry
 
 import (
@@ -40,7 +37,7 @@ type Config struct {
 // A Client calls one store. It is safe for concurrent use.
 type Client struct {
 	Config
-	firstTry, secondTry, whole TimeLimit
+	firstTry, pause, secondTry, whole TimeLimit
 
 	answers, failures atomic.Int64
 	breaker           breaker
@@ -50,30 +47,32 @@ type Client struct {
 // New returns a Client that takes the store to be up.
 func New(config Config) *Client {
 	c := &Client{Config: config}
-	first := c.Timeout * 2 / 5
+	first, pause := c.Timeout*2/5, min(retryPause, c.Timeout/10)
 	c.firstTry.Init(c.Shutdown, first)
-	c.secondTry.Init(c.Shutdown, c.Timeout-first-c.pause())
+	c.secondTry.Init(c.Shutdown, c.Timeout-first-pause)
+	c.pause.Init(c.Shutdown, pause)
 	c.whole.Init(c.Shutdown, c.Timeout)
 	c.breaker.since = time.Now()
 	return c
 }
 
-func (c *Client) pause() time.Duration { return min(retryPause, c.Timeout/10) }
-
 // Do makes a call in up to two tries, since a connection can die or stall while the
-// store is well. Unless it was answered or interrupted, the error is errs.ErrClosed after
+// store is well. Unless the store answered, the error is errs.ErrClosed after
 // shutdown, and otherwise matches errs.ErrUnavailable.
-func (c *Client) Do(call Call) error {
+func (c *Client) Do(call Call) error { return c.DoUntil(nil, call) }
+
+// DoUntil is Do, but returns [ErrInterrupted] if i ends the call first. That says
+// nothing about the store, so another call must follow for an outage to be noticed.
+// A nil i never does.
+func (c *Client) DoUntil(i *Interrupt, call Call) error {
 	answers := c.answers.Load()
-	err := c.Try(&c.firstTry, call)
-	if !final(err) && c.Sleep(c.pause()) {
-		err = c.Try(&c.secondTry, call)
+	err := c.try(i, &c.firstTry, call)
+	if !c.final(err) {
+		_ = i.run(&c.pause, idle) // whatever cuts it short ends the second try too
+		err = c.try(i, &c.secondTry, call)
 	}
-	switch {
-	case final(err):
+	if c.final(err) {
 		return err
-	case c.Shutdown.Err() != nil:
-		return errs.ErrClosed
 	}
 	outage := errs.Outage(err)
 	if c.answers.Load() == answers {
@@ -82,14 +81,23 @@ func (c *Client) Do(call Call) error {
 	return outage
 }
 
-func final(err error) bool { return errs.Answered(err) || errors.Is(err, ErrInterrupted) }
+func (c *Client) final(err error) bool {
+	return errs.Answered(err) || errors.Is(err, ErrInterrupted) || errors.Is(err, errs.ErrClosed) && c.Shutdown.Err() != nil
+}
+
+func idle(ctx context.Context) error {
+	<-ctx.Done()
+	return nil
+}
 
 // Try makes one try at a call. A failure does not open the breaker.
-func (c *Client) Try(limit *TimeLimit, call Call) error {
+func (c *Client) Try(limit *TimeLimit, call Call) error { return c.try(nil, limit, call) }
+
+func (c *Client) try(i *Interrupt, limit *TimeLimit, call Call) error {
 	if c.Shutdown.Err() != nil {
 		return errs.ErrClosed
 	}
-	err := call(limit.Context())
+	err := i.run(limit, call)
 	switch {
 	case errs.Answered(err):
 		c.answers.Add(1)

@@ -3,7 +3,7 @@ package tasks
 
 import "sync"
 
-// A Group is like a [sync.WaitGroup], except that a task may be added at any time,
+// A Group is like a [sync.WaitGroup], except that Go may be called at any time,
 // even while Wait is about to return.
 type Group struct {
 	mu      sync.Mutex
@@ -13,22 +13,16 @@ type Group struct {
 
 // Go runs task in a goroutine.
 func (g *Group) Go(task func()) {
-	g.Add()
+	g.mu.Lock()
+	g.running++
+	g.mu.Unlock()
 	go func() {
-		defer g.Done()
+		defer g.done()
 		task()
 	}()
 }
 
-// Add counts a goroutine that the caller starts, and that must call Done.
-func (g *Group) Add() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.running++
-}
-
-// Done ends a task that Add counted.
-func (g *Group) Done() {
+func (g *Group) done() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.running--; g.running == 0 && g.idle != nil {
