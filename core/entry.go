@@ -19,6 +19,7 @@ type entry struct {
 	machine   keylock.Key[*hold]
 	timer     *time.Timer // made on demand
 	interrupt retry.Interrupt
+	spareWake chan struct{} // that no hold is using
 	keyState
 }
 
@@ -77,12 +78,15 @@ func (e *entry) settleLocked(now keylock.Now) (call bool) {
 
 func (e *entry) startCallLocked() {
 	e.interrupt.Reset(e.locker.ctx)
-	e.locker.tasks.Go(func() {
-		answer := e.locker.locks.send(&e.call, &e.interrupt)
-		e.shard.mu.Lock()
-		defer e.shard.mu.Unlock()
-		e.answeredLocked(&answer, e.locker.now())
-	})
+	e.locker.tasks.Go(e.makeCall)
+}
+
+// makeCall makes e.call, and gives the answer to the machine.
+func (e *entry) makeCall() {
+	answer := e.locker.locks.send(&e.call, &e.interrupt)
+	e.shard.mu.Lock()
+	defer e.shard.mu.Unlock()
+	e.answeredLocked(&answer, e.locker.now())
 }
 
 func (e *entry) answeredLocked(answer *keylock.Answer, now keylock.Now) {

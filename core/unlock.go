@@ -57,20 +57,24 @@ func (g *Guard) giveBack(holds []hold) {
 // when it began, and whether it has handed a key to a caller in this process.
 func unlockAll(holds []hold, mayCall bool) (began time.Duration, handedOn bool) {
 	for i := range holds {
-		at, handed := holds[i].unlock(mayCall && i == len(holds)-1)
+		h := &holds[i]
+		at, handed, call := h.unlock(mayCall && i == len(holds)-1)
+		if call {
+			h.entry.makeCall()
+		}
 		began, handedOn = cmp.Or(began, at), handedOn || handed
 	}
 	return began, handedOn
 }
 
 // unlock gives h's unlock to its key's machine. If that starts the release that h
-// waits for, and mayCall is set, it makes the call.
-func (h *hold) unlock(mayCall bool) (at time.Duration, handedOn bool) {
+// waits for, and mayCall is set, it reports that the caller must make the call.
+func (h *hold) unlock(mayCall bool) (at time.Duration, handedOn, call bool) {
 	e := h.entry
 	e.shard.mu.Lock()
 	defer e.shard.mu.Unlock()
-	l, queue := e.locker, e.machine.Queue()
-	now, waiters, oldestWaiter := l.now(), queue.NumWaiters(), lease.Never
+	now, queue := e.locker.now(), e.machine.Queue()
+	waiters, oldestWaiter := queue.NumWaiters(), lease.Never
 	if waiters > 0 {
 		oldestWaiter = queue.Front().Arrived
 	}
@@ -78,23 +82,21 @@ func (h *hold) unlock(mayCall bool) (at time.Duration, handedOn bool) {
 	if h.Outer == nil {
 		e.usage.held(now.Time - h.Decided)
 	}
-	h.releasing = e.machine.Unlock(&h.Request, now)
+	if h.wake != nil { // its one signal so far has been received
+		e.spareWake, h.wake = h.wake, nil
+	}
+	releasing := e.machine.Unlock(&h.Request, now)
 	handedOn = queue.NumWaiters() < waiters
-	switch {
-	case !e.settleLocked(now):
-	case !h.releasing || !mayCall:
+	if e.settleLocked(now) {
+		if releasing && mayCall {
+			return now.Time, handedOn, true
+		}
 		e.startCallLocked()
-	default:
-		e.shard.mu.Unlock()
-		answer := l.locks.send(&e.call, nil)
-		e.shard.mu.Lock()
-		e.answeredLocked(&answer, l.now())
-		h.releasing = false
 	}
-	if h.releasing {
-		h.expectSignals()
+	if h.releasing = releasing; releasing {
+		h.expectSignalsLocked()
 	}
-	return now.Time, handedOn
+	return now.Time, handedOn, false
 }
 
 // awaitReleases returns the result of Unlock.

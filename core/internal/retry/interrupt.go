@@ -19,7 +19,10 @@ type Interrupt struct {
 	fired  bool
 	cancel context.CancelFunc // of the try that is running, if any
 	due    time.Time          // when that try's time is up
-	timer  *time.Timer        // kept from try to try, which saves two allocations
+
+	// The timer is left running from try to try, since nearly all end long before it fires.
+	timer   *time.Timer
+	firesAt time.Time // or zero
 }
 
 // Reset makes i ready for the next call, which is to end with caller.
@@ -43,11 +46,11 @@ func (i *Interrupt) run(limit *TimeLimit, call Call) error {
 	if i == nil {
 		return call(limit.Context())
 	}
-	caller, d := i.caller, limit.length
+	caller := i.caller
 	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
-	due := time.Now().Add(d)
-	if caller.Err() != nil || !i.begin(cancel, due, d) {
+	due := time.Now().Add(limit.length)
+	if caller.Err() != nil || !i.begin(cancel, due) {
 		return ErrInterrupted
 	}
 	err := call(&tryContext{ctx, due})
@@ -57,24 +60,29 @@ func (i *Interrupt) run(limit *TimeLimit, call Call) error {
 	return err
 }
 
-func (i *Interrupt) begin(cancel context.CancelFunc, due time.Time, d time.Duration) bool {
+func (i *Interrupt) begin(cancel context.CancelFunc, due time.Time) bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.fired {
 		return false
 	}
-	if i.cancel, i.due = cancel, due; i.timer == nil {
-		i.timer = time.AfterFunc(d, i.expire)
-	} else {
-		i.timer.Reset(d)
+	if i.cancel, i.due = cancel, due; i.firesAt.IsZero() || due.Before(i.firesAt) {
+		i.armLocked()
 	}
 	return true
+}
+
+func (i *Interrupt) armLocked() {
+	if i.firesAt = i.due; i.timer == nil {
+		i.timer = time.AfterFunc(time.Until(i.due), i.expire)
+	} else {
+		i.timer.Reset(time.Until(i.due))
+	}
 }
 
 func (i *Interrupt) end() (fired bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	i.timer.Stop()
 	i.cancel = nil
 	return i.fired
 }
@@ -82,7 +90,11 @@ func (i *Interrupt) end() (fired bool) {
 func (i *Interrupt) expire() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.cancel != nil && !time.Now().Before(i.due) { // or else it fired for an earlier try
+	switch i.firesAt = (time.Time{}); {
+	case i.cancel == nil:
+	case time.Now().Before(i.due): // it was set for an earlier try
+		i.armLocked()
+	default:
 		i.cancel()
 	}
 }
