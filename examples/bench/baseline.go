@@ -41,11 +41,12 @@ func output(ctx context.Context, dir, program string, args ...string) (string, e
 	return strings.TrimSpace(string(text)), nil
 }
 
-// withBaseline returns r with a twin from that commit for each of its subjects.
+// withBaseline returns r with a twin from that commit for each of its subjects, if it is
+// a lock row. Older commits have no purchases.
 func (r row) withBaseline(commit string) row {
 	all := slices.Clone(r.contenders)
 	for _, c := range r.contenders {
-		if c.Role == report.Subject {
+		if c.Role == report.Subject && !r.load.Buy {
 			c.Role, c.commit = report.Baseline, commit
 			all = append(all, c)
 		}

@@ -36,7 +36,7 @@ func parse(args []string, usage io.Writer) (config, error) {
 	flags.IntVar(&c.rounds, "rounds", 3, "trials of each contender in each row")
 	processes := flags.Int("processes", 0, "processes, in place of each row's own number")
 	goroutines := flags.Int("goroutines", 0, "goroutines in each process, in place of each row's own number")
-	sweep := flags.Bool("sweep", false, "try every candidate setting of each Redis peer")
+	sweep := flags.Bool("sweep", false, "try every candidate setting of each peer")
 	flags.StringVar(&c.profiles, "profile", "", "write one worker's CPU profile of the last round to `folder`/ROW-CONTENDER.pprof")
 	flags.StringVar(&c.page, "write", "", "rewrite the figures and chart of this `page` (../../docs/performance.md), for the rows that ran")
 	flags.StringVar(&c.baseline, "baseline", "", "add the tierlock of this git `commit` to each lock row, and print this tree's ratio to it")
@@ -87,7 +87,7 @@ func list(names string) []string {
 	return strings.Fields(strings.ToLower(strings.ReplaceAll(names, ",", " ")))
 }
 
-var groups = map[string][]row{"all": published, "redis": redisRows, "stores": storeRows, control.name: {control}}
+var groups = map[string][]row{"all": published, "purchases": buyRows, "redis": redisRows, "stores": storeRows, control.name: {control}}
 
 func rowNames() (names []string) {
 	for _, r := range published {

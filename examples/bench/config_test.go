@@ -34,7 +34,7 @@ func TestChoosing(t *testing.T) {
 
 func TestBadFlagsNameTheCause(t *testing.T) {
 	for args, want := range map[string]string{
-		"-rows=warm":                     `no row is called "warm": choose from hot, stock`,
+		"-rows=warm":                     `no row is called "warm": choose from buy, buy-1ms`,
 		"-rows=,":                        "-rows is empty",
 		"-rows=hot -contenders=zk.Lock":  `no contender "zk.lock": choose from redislock`,
 		"hot":                            `unexpected argument "hot"`,

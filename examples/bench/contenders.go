@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/moby/locker"
 
 	"github.com/tierlock/tierlock/examples/bench/internal/report"
@@ -65,6 +66,10 @@ type contender struct {
 	// TwoTier puts a keyed mutex in front, so that one goroutine per process
 	// and key contends at the store.
 	TwoTier bool
+	// Pool is how many connections each process has to the database of purchases.
+	Pool int
+	// Idempotent puts that middleware in front of a purchase over HTTP.
+	Idempotent bool
 
 	commit string // whose workers it runs in, if it is a baseline
 }
@@ -78,6 +83,8 @@ func (c contender) name() string {
 	switch {
 	case c.TwoTier:
 		return "two-tier"
+	case c.Idempotent:
+		return "idempotent"
 	case c.commit != "":
 		return report.BaselineName(string(c.Library), c.commit)
 	}
@@ -87,6 +94,8 @@ func (c contender) name() string {
 func (c contender) settings() string {
 	var parts []string
 	switch {
+	case c.Pool > 0:
+		parts = append(parts, english.Plural(c.Pool, "connection", ""))
 	case c.TwoTier:
 		parts = append(parts, string(c.Library))
 	case c.Role == report.Limit:
@@ -103,6 +112,10 @@ func (c contender) settings() string {
 		parts = append(parts, fmt.Sprint("retry ", c.Retry))
 	}
 	return strings.Join(parts, ", ")
+}
+
+func (c contender) usesStore() bool {
+	return c.Role != report.Limit && c.Role != report.Yardstick && !c.queuesInDatabase()
 }
 
 // open connects one process, in which up to that many goroutines will call the

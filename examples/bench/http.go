@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strconv"
 	"sync"
 
 	"github.com/gin-gonic/gin"
@@ -13,18 +14,22 @@ import (
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/examples/bench/internal/board"
 	"github.com/tierlock/tierlock/ginlock"
+	"github.com/tierlock/tierlock/middleware"
 )
 
 // serve sells one product until the worker is stopped.
 func (w *worker) serve(ctx context.Context) error {
-	middleware, err := w.middleware(ctx)
+	open := w.lockHandlers
+	if w.Load.Buy {
+		open = w.purchaseHandlers
+	}
+	handlers, err := open(ctx)
 	if err != nil {
 		return err
 	}
 	gin.SetMode(gin.ReleaseMode)
 	router := gin.New()
-	router.Use(middleware)
-	router.POST("/products/:id/buy", w.buy)
+	router.POST("/products/:id/buy", handlers...)
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -35,16 +40,16 @@ func (w *worker) serve(ctx context.Context) error {
 	return w.during(ctx, func() error { return router.RunListener(listener) })
 }
 
-func (w *worker) middleware(ctx context.Context) (gin.HandlerFunc, error) {
+func (w *worker) lockHandlers(ctx context.Context) (gin.HandlersChain, error) {
 	if w.Contender.Library == libTierlock {
 		locker, err := newLocker(ctx, w.Store, w.Namespace)
 		if err != nil {
 			return nil, err
 		}
-		return ginlock.Lock(locker), nil
+		return gin.HandlersChain{ginlock.Lock(locker), w.writeStock}, nil
 	}
 	l, err := w.Contender.open(ctx, w.Store, w.Namespace, w.Load.Goroutines)
-	return func(c *gin.Context) {
+	locked := func(c *gin.Context) {
 		err := l.write(c.Request.Context(), "product:"+c.Param("id"), func(int64) error {
 			c.Next()
 			return nil
@@ -52,16 +57,42 @@ func (w *worker) middleware(ctx context.Context) (gin.HandlerFunc, error) {
 		if err != nil {
 			c.AbortWithStatus(http.StatusConflict)
 		}
-	}, err
+	}
+	return gin.HandlersChain{locked, w.writeStock}, err
 }
 
-func (w *worker) buy(c *gin.Context) {
+func (w *worker) writeStock(c *gin.Context) {
 	ctx := c.Request.Context()
 	var token int64
 	if guard, ok := core.GuardFrom(ctx); ok {
 		token = guard.Token()
 	}
-	if err := w.write(ctx, 0, token); err != nil {
+	respond(c, w.write(ctx, 0, token))
+}
+
+// buyerHeader stands in for a login.
+const buyerHeader = "Buyer"
+
+func (w *worker) purchaseHandlers(ctx context.Context) (gin.HandlersChain, error) {
+	buy, locker, err := w.openPurchase(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var handlers gin.HandlersChain
+	if w.Contender.Idempotent {
+		handlers = append(handlers, ginlock.Idempotent(locker, middleware.Header(buyerHeader), middleware.Required()))
+	}
+	return append(handlers, func(c *gin.Context) {
+		buyer, err := strconv.ParseInt(c.GetHeader(buyerHeader), 10, 64)
+		if err == nil {
+			err = buy(c.Request.Context(), buyer)
+		}
+		respond(c, err)
+	}), nil
+}
+
+func respond(c *gin.Context, err error) {
+	if err != nil {
 		c.String(http.StatusInternalServerError, "%v", err)
 		return
 	}
@@ -79,9 +110,15 @@ func shop(ctx context.Context, b *board.Board, load workload) []tally {
 	for i := range tallies {
 		url := fmt.Sprintf("http://127.0.0.1:%d/products/42/buy", b.Ports[i].Load())
 		wg.Go(func() {
-			tallies[i] = drive(ctx, b, load.Goroutines, func(ctx context.Context, _ int) turn {
+			tallies[i] = drive(ctx, b, load.Goroutines, func(ctx context.Context, goroutine int) turn {
+				buyer, requests := strconv.FormatInt(load.buyer(i, goroutine), 10), 0
 				return func() (moment, error) {
-					err := post(ctx, client, url)
+					header := make(http.Header)
+					if requests++; load.Buy {
+						header.Set(buyerHeader, buyer)
+						header.Set("Idempotency-Key", strconv.Itoa(requests))
+					}
+					err := post(ctx, client, url, header)
 					return moment{now(), b.Phase()}, err
 				}
 			})
@@ -91,11 +128,12 @@ func shop(ctx context.Context, b *board.Board, load workload) []tally {
 	return tallies
 }
 
-func post(ctx context.Context, client *http.Client, url string) error {
+func post(ctx context.Context, client *http.Client, url string, header http.Header) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, nil)
 	if err != nil {
 		return err
 	}
+	request.Header = header
 	response, err := client.Do(request)
 	if err != nil {
 		return err

@@ -34,6 +34,8 @@ type tally struct {
 	Waits      *hdrhistogram.Snapshot
 	Errors     int64
 	FirstError string
+	// Succeeded counts the turns that had no error, in every phase.
+	Succeeded int64
 }
 
 func newHistogram() *hdrhistogram.Histogram { return hdrhistogram.New(1, int64(time.Hour), 2) }
@@ -43,6 +45,7 @@ func sum(tallies []tally) tally {
 	waits := newHistogram()
 	for _, t := range tallies {
 		total.Sections += t.Sections
+		total.Succeeded += t.Succeeded
 		total.Errors += t.Errors
 		total.FirstError = cmp.Or(total.FirstError, t.FirstError)
 		waits.Merge(hdrhistogram.Import(t.Waits))
@@ -73,7 +76,9 @@ func repeat(ctx context.Context, b *board.Board, take turn) tally {
 	for b.Phase() < board.Draining && ctx.Err() == nil {
 		asked := now()
 		began, err := take()
-		if err != nil {
+		if err == nil {
+			t.Succeeded++
+		} else {
 			t.Errors++
 			t.FirstError = cmp.Or(t.FirstError, err.Error())
 			began = moment{now(), b.Phase()}

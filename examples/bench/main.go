@@ -6,8 +6,8 @@
 //	go run . -sale              # the flash sale on each back end
 //	go run . -h                 # the other flags
 //
-// It exits with status 1 if any lock let two holders in. docs/performance.md
-// explains the method.
+// It exits with status 1 if any lock let two holders in, or if the books of a sale
+// do not balance. docs/performance.md explains the method.
 package main
 
 import (
@@ -20,6 +20,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/tierlock/tierlock/examples/bench/internal/report"
@@ -107,7 +108,8 @@ func benchmark(ctx context.Context, c config, out, progress io.Writer) error {
 		return page.Update(measured)
 	})
 	if len(done) > 0 {
-		fmt.Fprintf(out, "%s\n%s", report.Summary(done), report.Hardware(done))
+		fmt.Fprintf(out, "%s\n", strings.TrimSpace(report.Purchases(done)+"\n"+report.Summary(done)))
+		fmt.Fprintf(out, "\n%s", report.Hardware(done))
 	}
 	return err
 }

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/tierlock/tierlock/examples/bench/internal/ledger"
 )
 
 const (
@@ -30,10 +32,11 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// need skips the test if err says that a server is not installed.
+// need skips the test if err says that a server is not installed, or has no disk.
 func need(t *testing.T, err error) {
 	t.Helper()
-	if errors.Is(err, exec.ErrNotFound) && os.Getenv("TIERLOCK_REQUIRE_SERVERS") != "1" {
+	missing := errors.Is(err, exec.ErrNotFound) || errors.Is(err, ledger.ErrInMemory)
+	if missing && os.Getenv("TIERLOCK_REQUIRE_SERVERS") != "1" {
 		t.Skip(err)
 	}
 	if err != nil {

@@ -11,50 +11,28 @@ import (
 	"time"
 
 	"github.com/klauspost/cpuid/v2"
-	"github.com/redis/go-redis/v9"
 
-	"github.com/tierlock/tierlock/examples/bench/internal/lag"
 	"github.com/tierlock/tierlock/examples/bench/internal/report"
-	"github.com/tierlock/tierlock/examples/bench/internal/stores"
 )
 
 // measure runs one row, on servers that no other row has used.
 func measure(ctx context.Context, r row, c config, progress io.Writer) (*report.Result, error) {
-	server, err := stores.Start(ctx, r.store)
-	if err != nil {
+	var s servers
+	defer s.close()
+	if err := s.start(ctx, r); err != nil {
 		return nil, err
 	}
-	defer server.Close()
-	t := trial{order: order{Load: r.load, Store: server.Store}, duration: c.duration, baselineProgram: c.baselineProgram}
-	if r.store == stores.Redis {
-		t.meter = &meter{redis.NewClient(&redis.Options{Addr: server.Addr})}
-		defer t.meter.Close()
-	}
-	if r.load.Stock {
-		second, err := stores.Start(ctx, stores.Redis)
-		if err != nil {
-			return nil, err
-		}
-		defer second.Close()
-		t.Stock = second.Addr
-	}
-	if r.lag > 0 {
-		proxy, err := lag.Start(server.Addr, r.lag)
-		if err != nil {
-			return nil, err
-		}
-		defer proxy.Close()
-		t.Store.Addr = proxy.Addr()
-	}
-
 	samples, err := interleave(len(r.contenders), c.rounds, func(i, round int) (report.Sample, error) {
-		t.Contender = r.contenders[i]
+		t := trial{order: s.order, duration: c.duration, books: s.books, baselineProgram: c.baselineProgram}
+		if t.Contender = r.contenders[i]; t.Contender.usesStore() {
+			t.meter = s.meter
+		}
 		name := t.Contender.name()
 		fmt.Fprintf(progress, "%s, round %d of %d: %s (%s)\n", r.name, round+1, c.rounds, name, t.Contender.settings())
 		if c.profiles != "" {
 			t.Profile = filepath.Join(c.profiles, r.name+"-"+url.PathEscape(name)+".pprof")
 		}
-		if err := t.meter.reset(ctx); err != nil {
+		if err := s.reset(ctx); err != nil {
 			return report.Sample{}, err
 		}
 		sample, err := t.run(ctx)
@@ -67,8 +45,8 @@ func measure(ctx context.Context, r row, c config, progress io.Writer) (*report.
 		return nil, err
 	}
 	result := &report.Result{
-		Hardware: hardware(), Server: server.Version, Date: time.Now().UTC().Format(time.DateOnly),
-		Rounds: c.rounds, Duration: c.duration, Metered: t.meter != nil, Witnessed: r.load.Keys > 0,
+		Hardware: hardware(), Server: strings.Join(s.versions, " and "), Date: time.Now().UTC().Format(time.DateOnly),
+		Rounds: c.rounds, Duration: c.duration, Metered: s.meter != nil, Witnessed: r.load.Keys > 0 && !r.load.Buy,
 	}
 	for i, c := range r.contenders {
 		result.Lines = append(result.Lines, report.Line{Name: c.name(), Settings: c.settings(), Role: c.Role, Samples: samples[i]})

@@ -27,13 +27,15 @@ type workload struct {
 	Reads int
 	// HTTP makes each process a Gin server, and its goroutines the clients.
 	HTTP bool
+	// Buy makes each turn a purchase from one row of PostgreSQL.
+	Buy bool
 }
 
 // A row is a workload and the contenders that are compared on it.
 type row struct {
 	name, about string
 	store       stores.Kind
-	lag         time.Duration // added to each round trip to the store
+	lag         time.Duration // added to each round trip to the store, and to the database of purchases
 	load        workload
 	target      report.Target
 	contenders  []contender
@@ -143,20 +145,25 @@ var control = row{
 	contenders: []contender{{Library: libMutex, Role: report.Peer}},
 }
 
-var published = slices.Concat(redisRows, storeRows)
+var published = slices.Concat(buyRows, redisRows, storeRows)
 
-// swept returns r with every candidate setting for each of its Redis peers.
+// swept returns r with every candidate setting for each of its peers.
 func (r row) swept() row {
 	var all []contender
 	for _, c := range r.contenders {
-		if c.Client == "" {
-			all = append(all, c)
-			continue
-		}
-		for _, candidate := range candidates(r.load.Keys > 0, c.TwoTier) {
-			if candidate.name() == c.name() {
-				all = append(all, candidate)
+		switch {
+		case c.queuesInDatabase():
+			for _, pool := range pools {
+				all = append(all, c.withPool(pool))
 			}
+		case c.Client != "":
+			for _, candidate := range candidates(r.load.Keys > 0, c.TwoTier) {
+				if candidate.name() == c.name() {
+					all = append(all, candidate.withPool(c.Pool))
+				}
+			}
+		default:
+			all = append(all, c)
 		}
 	}
 	r.contenders = all
@@ -166,7 +173,7 @@ func (r row) swept() row {
 // heading is what a report knows of r before it has run.
 func (r row) heading() report.Heading {
 	return report.Heading{
-		Name: r.name, About: r.about, Target: r.target,
+		Name: r.name, About: r.about, Target: r.target, Purchases: r.load.Buy,
 		Size: english.Plural(r.load.Processes, "process", "") + " × " + english.Plural(r.load.Goroutines, "goroutine", ""),
 	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"io"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/tierlock/tierlock/examples/bench/internal/report"
@@ -20,16 +21,32 @@ func TestEveryRowRuns(t *testing.T) {
 			if len(result.Lines) != len(r.contenders) {
 				t.Fatalf("%d lines for %d contenders", len(result.Lines), len(r.contenders))
 			}
-			for _, line := range result.Lines {
+			for i, line := range result.Lines {
 				s := line.Overall()
 				if s.Errors > 0 && s.Overlaps == 0 && line.Name == string(libRueidislock) {
 					continue // now and then it fails to wake a waiter
 				}
-				if s.Rate <= 0 || s.Errors != 0 || s.Overlaps != 0 || (s.Commands > 0) != (r.store == stores.Redis) {
+				metered := r.store == stores.Redis && r.contenders[i].usesStore()
+				if s.Rate <= 0 || s.Errors != 0 || s.Overlaps != 0 || (s.Commands > 0) != metered || (s.PerCommit >= 1) != r.load.Buy {
 					t.Errorf("%s: %+v", line.Name, s)
 				}
 			}
 		})
+	}
+}
+
+func TestTrialFailsIfTheBooksDoNotBalance(t *testing.T) {
+	t.Parallel()
+	var s servers
+	defer s.close()
+	need(t, s.start(t.Context(), row{store: stores.Redis, load: workload{Processes: 1, Goroutines: 1, Keys: 1, Buy: true}}))
+	need(t, s.reset(t.Context()))
+	_, err := s.books.Statement(t.Context(), 7) // an order that no buyer of the trial hears of
+	need(t, err)
+	s.order.Contender = fencedBatch
+	_, err = trial{order: s.order, duration: 10 * ms, books: s.books}.run(t.Context())
+	if err == nil || !strings.Contains(err.Error(), "the books do not balance") {
+		t.Errorf("got %v, want a failed audit", err)
 	}
 }
 

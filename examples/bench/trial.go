@@ -17,6 +17,7 @@ import (
 	"github.com/HdrHistogram/hdrhistogram-go"
 
 	"github.com/tierlock/tierlock/examples/bench/internal/board"
+	"github.com/tierlock/tierlock/examples/bench/internal/ledger"
 	"github.com/tierlock/tierlock/examples/bench/internal/report"
 	"github.com/tierlock/tierlock/examples/internal/child"
 )
@@ -30,7 +31,8 @@ const boardFile = "tierlock-board-"
 type trial struct {
 	order    // Index, Namespace and Board are filled in by run
 	duration time.Duration
-	meter    *meter // nil unless the store is Redis
+	meter    *meter         // nil unless the contender uses Redis
+	books    *ledger.Ledger // nil unless the load is purchases
 
 	baselineProgram string
 
@@ -65,7 +67,14 @@ func (t trial) run(ctx context.Context) (report.Sample, error) {
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return report.Sample{}, err
 	}
-	return summarize(tallies, elapsed, used, t.board.Overlaps()), nil
+	sample := summarize(tallies, elapsed, used, t.board.Overlaps())
+	if t.books == nil {
+		return sample, nil
+	}
+	sold := sum(tallies).Succeeded
+	commits, err := t.books.Audit(ctx, sold)
+	sample.PerCommit = float64(sold) / float64(max(commits, 1))
+	return sample, err
 }
 
 // start returns when every worker is ready.

@@ -25,10 +25,11 @@ type order struct {
 	Contender contender
 	Load      workload
 	Store     stores.Store
-	Stock     string // the address of the second Redis
-	Namespace string // new for each trial
-	Board     string // a path
-	Profile   string // where to write a CPU profile, if anywhere
+	Stock     string       // the address of the second Redis
+	Namespace string       // new for each trial
+	Board     string       // a path
+	Profile   string       // where to write a CPU profile, if anywhere
+	Database  stores.Store // of purchases
 }
 
 type worker struct {
@@ -54,10 +55,8 @@ func work(ctx context.Context, arg string) (err error) {
 	if w.Load.HTTP {
 		return w.serve(ctx)
 	}
-	var l lock
-	if w.Contender.Library == libTurns {
-		l.write = w.takingTurns()
-	} else if l, err = w.Contender.open(ctx, w.Store, w.Namespace, w.Load.Goroutines); err != nil {
+	newTurn, err := w.open(ctx)
+	if err != nil {
 		return err
 	}
 	return w.during(ctx, func() error {
@@ -70,9 +69,23 @@ func work(ctx context.Context, arg string) (err error) {
 			}
 			time.AfterFunc(patience, giveUp)
 		}()
-		return json.NewEncoder(os.Stdout).Encode(drive(patient, w.board, w.Load.Goroutines,
-			func(ctx context.Context, goroutine int) turn { return w.newTurn(ctx, l, goroutine) }))
+		return json.NewEncoder(os.Stdout).Encode(drive(patient, w.board, w.Load.Goroutines, newTurn))
 	})
+}
+
+// open connects the contender, and returns what makes each goroutine's turn.
+func (w *worker) open(ctx context.Context) (newTurn func(ctx context.Context, goroutine int) turn, err error) {
+	var l lock
+	switch {
+	case w.Load.Buy:
+		buy, _, err := w.openPurchase(ctx)
+		return func(ctx context.Context, goroutine int) turn { return w.buyerTurn(ctx, buy, goroutine) }, err
+	case w.Contender.Library == libTurns:
+		l.write = w.takingTurns()
+	default:
+		l, err = w.Contender.open(ctx, w.Store, w.Namespace, w.Load.Goroutines)
+	}
+	return func(ctx context.Context, goroutine int) turn { return w.newTurn(ctx, l, goroutine) }, err
 }
 
 // during waits until all workers are ready, and calls fn under the profiler.

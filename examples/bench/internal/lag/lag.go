@@ -1,4 +1,4 @@
-// Package lag is a TCP proxy that makes a server seem further away.
+// Package lag is a TCP proxy that makes servers seem further away.
 package lag
 
 import (
@@ -12,12 +12,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Proxy delays all that the server sends. Like distance, it adds to each
+// A Proxy delays all that its servers send. Like distance, it adds to each
 // round trip and does not limit how many are under way.
 type Proxy struct {
-	listener net.Listener
-	server   string
-	delay    time.Duration
+	listeners []net.Listener
+	delay     time.Duration
 	// line is in order of due time, since every packet has the same delay.
 	line  chan packet
 	links sync.WaitGroup
@@ -29,43 +28,52 @@ type packet struct {
 	due  time.Time
 }
 
-// Start listens on loopback, in front of the server at that address.
-func Start(server string, delay time.Duration) (*Proxy, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
+// Start returns a Proxy that has no servers yet.
+func Start(delay time.Duration) *Proxy {
 	// deliver keeps a processor while it waits, and the links need another.
 	if runtime.GOMAXPROCS(0) == 1 {
 		runtime.GOMAXPROCS(2)
 	}
-	p := &Proxy{listener: listener, server: server, delay: delay, line: make(chan packet, 4096)}
-	go p.accept()
+	p := &Proxy{delay: delay, line: make(chan packet, 4096)}
 	go p.deliver()
-	return p, nil
+	return p
 }
 
-// Addr is where clients connect.
-func (p *Proxy) Addr() string { return p.listener.Addr().String() }
+// Front listens on loopback in front of a server, and returns where clients connect.
+func (p *Proxy) Front(server string) (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	p.listeners = append(p.listeners, listener)
+	p.links.Go(func() { p.accept(listener, server) })
+	return listener.Addr().String(), nil
+}
 
 // Close refuses new clients. The rest of the proxy ends with the last old one.
-func (p *Proxy) Close() error { return p.listener.Close() }
+func (p *Proxy) Close() {
+	for _, listener := range p.listeners {
+		_ = listener.Close()
+	}
+	go func() {
+		p.links.Wait()
+		close(p.line)
+	}()
+}
 
-func (p *Proxy) accept() {
-	defer close(p.line)
-	defer p.links.Wait()
+func (p *Proxy) accept(listener net.Listener, server string) {
 	for {
-		client, err := p.listener.Accept()
+		client, err := listener.Accept()
 		if err != nil {
 			return
 		}
-		p.links.Go(func() { p.link(client) })
+		p.links.Go(func() { p.link(client, server) })
 	}
 }
 
-func (p *Proxy) link(client net.Conn) {
+func (p *Proxy) link(client net.Conn, addr string) {
 	defer func() { p.line <- packet{to: client} }()
-	server, err := net.Dial("tcp", p.server)
+	server, err := net.Dial("tcp", addr)
 	if err != nil {
 		return
 	}

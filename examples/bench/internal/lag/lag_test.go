@@ -20,12 +20,13 @@ func TestProxyDelaysAndKeepsEveryByte(t *testing.T) {
 			_ = conn.Close()
 		}
 	}()
-	proxy, err := Start(server.Addr().String(), delay)
+	proxy := Start(delay)
+	defer proxy.Close()
+	addr, err := proxy.Front(server.Addr().String())
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer proxy.Close()
-	client, err := net.Dial("tcp", proxy.Addr())
+	client, err := net.Dial("tcp", addr)
 	if err != nil {
 		t.Fatal(err)
 	}

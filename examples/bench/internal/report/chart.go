@@ -80,6 +80,9 @@ func (r Row) panel() panel {
 			p.Note = "limit, " + l.Name + " in one process: " + number(rate)
 			continue
 		case Yardstick:
+			if r.Purchases {
+				p.Note = "for scale, " + l.Name + ": " + number(rate)
+			}
 			continue
 		}
 		b := bar{

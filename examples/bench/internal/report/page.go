@@ -83,7 +83,9 @@ func (p *Page) render(results map[string]*Result) (map[string][]byte, error) {
 		rows, sections = append(rows, r), append(sections, r.Section())
 	}
 	text := string(old)
-	for _, part := range [][2]string{{"summary", Summary(rows)}, {"hardware", Hardware(rows)}, {"rows", strings.Join(sections, "\n")}} {
+	for _, part := range [][2]string{
+		{"summary", Summary(rows)}, {"purchases", Purchases(rows)}, {"hardware", Hardware(rows)}, {"rows", strings.Join(sections, "\n")},
+	} {
 		begin, end := "<!-- bench:"+part[0]+" -->", "<!-- /bench:"+part[0]+" -->"
 		before, rest, _ := strings.Cut(text, begin)
 		_, after, found := strings.Cut(rest, end)

@@ -54,6 +54,25 @@ func TestSummary(t *testing.T) {
 	}
 }
 
+func TestPurchasesHaveBothTargets(t *testing.T) {
+	for want, subject := range map[string]Sample{
+		"| 450 | fast | 100 | 4.5× | 2× | 0.9× | 0.8× | 90% | met |": {Rate: 450, Share: 0.9},
+		"| missed: yardstick |":               {Rate: 399, Share: 1},
+		"| missed: ratio, yardstick, share |": {Rate: 199, Share: 0.79},
+	} {
+		r := measured("buy", "", 0)
+		r.Purchases, r.Target.OfYardstick = true, 0.8
+		r.Lines[0].Samples[0] = subject
+		r.Lines = append(r.Lines, line("by hand", Yardstick, 500, 1))
+		if got := strings.Join(strings.Fields(Purchases([]Row{r})), " "); !strings.Contains(got, want) {
+			t.Errorf("no %q in %q", want, got)
+		}
+		if got := Summary([]Row{r}); got != "" {
+			t.Errorf("the locks' summary has %q", got)
+		}
+	}
+}
+
 func TestBaselineIsComparedRoundByRound(t *testing.T) {
 	r := measured("hot", "", 0)
 	r.Lines[0].Samples = []Sample{{Rate: 10}, {Rate: 60}, {Rate: 90}}
@@ -75,7 +94,7 @@ func TestFormats(t *testing.T) {
 }
 
 const blank = "prose\n<!-- bench:summary -->old<!-- /bench:summary -->\n<!-- bench:hardware --><!-- /bench:hardware -->\n" +
-	"more prose\n<!-- bench:rows --><!-- /bench:rows -->\nthe end\n"
+	"<!-- bench:purchases --><!-- /bench:purchases -->\nmore prose\n<!-- bench:rows --><!-- /bench:rows -->\nthe end\n"
 
 func newPage(t *testing.T, text string) string {
 	t.Helper()

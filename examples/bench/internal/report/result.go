@@ -22,13 +22,15 @@ type Sample struct {
 	Errors     int64   `json:"errors"`
 	FirstError string  `json:"first_error,omitempty"`
 	Overlaps   int64   `json:"overlaps"`
+	// PerCommit is the mean number of purchases in a commit.
+	PerCommit float64 `json:"purchases_per_commit,omitempty"`
 }
 
 // A Role is a contender's part in a comparison.
 type Role string
 
 // A Subject is compared with the best Peer, and with the Limit. A Yardstick is
-// only listed. A Baseline is a Subject as it was at another commit.
+// no rival, but shows what the machine can do. A Baseline is a Subject as it was at another commit.
 const (
 	Subject   Role = "subject"
 	Peer      Role = "peer"
@@ -52,11 +54,12 @@ type Line struct {
 // adds up errors and overlaps, and keeps the worst wait of all.
 func (l Line) Overall() Sample {
 	o := Sample{
-		Rate:     median(l.Samples, func(s Sample) float64 { return s.Rate }),
-		P99:      median(l.Samples, func(s Sample) time.Duration { return s.P99 }),
-		Commands: median(l.Samples, func(s Sample) float64 { return s.Commands }),
-		CPU:      median(l.Samples, func(s Sample) time.Duration { return s.CPU }),
-		Share:    median(l.Samples, func(s Sample) float64 { return s.Share }),
+		Rate:      median(l.Samples, func(s Sample) float64 { return s.Rate }),
+		P99:       median(l.Samples, func(s Sample) time.Duration { return s.P99 }),
+		Commands:  median(l.Samples, func(s Sample) float64 { return s.Commands }),
+		CPU:       median(l.Samples, func(s Sample) time.Duration { return s.CPU }),
+		Share:     median(l.Samples, func(s Sample) float64 { return s.Share }),
+		PerCommit: median(l.Samples, func(s Sample) float64 { return s.PerCommit }),
 	}
 	for _, s := range l.Samples {
 		o.Worst = max(o.Worst, s.Worst)
@@ -124,6 +127,8 @@ const fairShare = 0.8
 type Target struct {
 	// Ratio is to the best peer's rate. Zero is no target.
 	Ratio float64
+	// OfYardstick is a ratio to the yardstick's rate. Zero is no target.
+	OfYardstick float64
 	// Fair asks for a fair share, and a p99 wait below every peer's.
 	Fair bool
 }
@@ -133,6 +138,8 @@ type Heading struct {
 	Name, About string
 	Size        string // processes by goroutines
 	Target      Target
+	// Purchases says that the row counts those, and not sections.
+	Purchases bool
 }
 
 // A Row has a nil Result if it has not been measured.
@@ -151,6 +158,9 @@ func (r Row) misses(subject Sample, bestPeer Line) (missed []string) {
 	}
 	if subject.Rate < r.Target.Ratio*bestPeer.Overall().Rate {
 		missed = append(missed, "ratio")
+	}
+	if yardstick, ok := r.best(Yardstick); ok && subject.Rate < r.Target.OfYardstick*yardstick.Overall().Rate {
+		missed = append(missed, "yardstick")
 	}
 	if !r.Target.Fair {
 		return missed

@@ -25,28 +25,36 @@ func (r Row) Section() string {
 		return text + pending + "\n"
 	}
 	text += fmt.Sprintf("%s on %s, %s of %v.\n\n", r.Size, r.Server, english.Plural(r.Rounds, "round", ""), r.Duration)
-	cells := [][]string{{"lock", "settings", "sections/s", "±", "p99 wait", "worst wait", "least share", "errors", "overlaps"}}
+	head := []string{"lock", "settings", "sections/s", "±", "p99 wait", "worst wait"}
 	if r.Metered {
-		cells[0] = slices.Insert(cells[0], 6, "Redis commands", "Redis CPU")
+		head = append(head, "Redis commands", "Redis CPU")
 	}
+	head = append(head, "least share", "errors", "overlaps")
+	if r.Purchases {
+		head[0], head[2], head[len(head)-1] = "way", "purchases/s", "per commit"
+	}
+	cells := [][]string{head}
 	var notes string
 	for _, l := range r.Lines {
 		o := l.Overall()
-		overlaps, spread := none, none
-		if r.Witnessed {
-			overlaps = humanize.Comma(o.Overlaps)
+		last, spread := none, none
+		switch {
+		case r.Purchases:
+			last = number(o.PerCommit)
+		case r.Witnessed:
+			last = humanize.Comma(o.Overlaps)
 		}
 		if len(l.Samples) > 1 {
 			spread = percent(l.spread())
 		}
 		line := []string{l.Name, l.Settings, number(o.Rate), spread, duration(o.P99), duration(o.Worst)}
 		switch {
-		case r.Metered && (l.Role == Limit || l.Role == Yardstick):
+		case r.Metered && (l.Role == Limit || l.Role == Yardstick || o.Commands == 0):
 			line = append(line, none, none)
 		case r.Metered:
 			line = append(line, number(o.Commands), duration(o.CPU))
 		}
-		cells = append(cells, append(line, percent(o.Share), humanize.Comma(o.Errors), overlaps))
+		cells = append(cells, append(line, percent(o.Share), humanize.Comma(o.Errors), last))
 		if o.Errors > 0 {
 			notes += fmt.Sprintf("\nThe first error of %s:\n\n    %q\n", l.Name, o.FirstError)
 		}
@@ -70,50 +78,6 @@ func (r Row) againstBaselines() (text string) {
 		}
 	}
 	return text
-}
-
-// Summary sets each row's subjects beside the best peer and the target.
-func Summary(rows []Row) string {
-	cells := [][]string{{"row", "workload", "sections/s", "best peer", "its sections/s", "ratio", "target", "of the limit", "verdict"}}
-	for _, r := range rows {
-		target := none
-		if r.Target.Ratio > 0 {
-			target = times(r.Target.Ratio)
-		}
-		if r.Result == nil {
-			cells = append(cells, []string{r.Name, r.About, pending, pending, pending, pending, target, pending, pending})
-			continue
-		}
-		for _, l := range r.Lines {
-			if l.Role == Subject {
-				cells = append(cells, r.summarize(l, target))
-			}
-		}
-	}
-	return table(cells, "llrlrrrrl")
-}
-
-func (r Row) summarize(subject Line, target string) []string {
-	o := subject.Overall()
-	about, ofLimit := r.About, none
-	if subject.Name != "tierlock" {
-		about += ", " + subject.Name
-	}
-	if limit, ok := r.best(Limit); ok {
-		ofLimit = percent(o.Rate / limit.Overall().Rate)
-	}
-	peer, ok := r.best(Peer)
-	if !ok {
-		return []string{r.Name, about, number(o.Rate), none, none, none, target, ofLimit, none}
-	}
-	verdict := none
-	if missed := r.misses(o, peer); len(missed) > 0 {
-		verdict = "missed: " + strings.Join(missed, ", ")
-	} else if r.Target != (Target{}) {
-		verdict = "met"
-	}
-	rate := peer.Overall().Rate
-	return []string{r.Name, about, number(o.Rate), peer.Name, number(rate), times(o.Rate / rate), target, ofLimit, verdict}
 }
 
 // Hardware says where and when the rows were measured.

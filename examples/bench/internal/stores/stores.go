@@ -181,9 +181,12 @@ func (s Store) ZooKeeper(session time.Duration) (*zk.Conn, error) {
 	return conn, err
 }
 
+// URL is how pgx reaches a PostgreSQL store. It ends in a query, which may be extended.
+func (s Store) URL() string { return "postgres://bench@" + s.Addr + "/postgres?sslmode=disable" }
+
 // SQL returns a pool of up to conns connections to a PostgreSQL or MySQL store.
 func (s Store) SQL(conns int) (*sql.DB, error) {
-	driver, source := "pgx", "postgres://bench@"+s.Addr+"/postgres?sslmode=disable"
+	driver, source := "pgx", s.URL()
 	if s.Kind == MySQL {
 		// Without interpolation, each statement takes a second round trip.
 		driver, source = "mysql", "root@tcp("+s.Addr+")/test?interpolateParams=true"
