@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -31,6 +32,7 @@ func (b *Batcher[In, Out]) startBatch(ctx context.Context, q *queue[In, Out]) *b
 	t := &batch[In, Out]{ended: make(chan struct{})}
 	ctx, t.cancel = context.WithCancel(ctx)
 	go func() {
+		growStack()
 		defer close(t.ended)
 		defer t.cancel()
 		var err error
@@ -40,6 +42,16 @@ func (b *Batcher[In, Out]) startBatch(ctx context.Context, q *queue[In, Out]) *b
 			func(ctx context.Context) error { return b.runAll(ctx, q.key, t) })
 	}()
 	return t
+}
+
+// growStack gives a new goroutine at once the stack that calls to a store and to a
+// database need. Otherwise the stack doubles several times, deep in those calls, and
+// copying it adds a twentieth to a lone caller's time.
+//
+//go:noinline
+func growStack() {
+	var frame [12 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 // fill moves callers from q to t, which now has the key. If some are left over,
