@@ -191,9 +191,12 @@ func (k *Key[T]) acquired(t *waitingTicket, a *Answer) {
 		// The store has not kept it. The answer is only for those who were there
 		// before the call, since the key may have come free after it.
 		k.refuseIf(errs.ErrBusy, func(r *Request[T]) bool { return r.Try && r.Mode == t.mode && r.Arrived <= a.Sent })
+		if t.noticed { // an earlier try has reached the store, perhaps after this one
+			k.releaseWaiting(t)
+		}
 		*t = waitingTicket{}
 	default:
-		t.queued, t.late, t.staleEpoch = true, false, a.Epoch
+		t.queued, t.recheck, t.late, t.staleEpoch = true, false, false, a.Epoch
 		t.due = now + k.pollPause(t, a)
 	}
 }

@@ -75,7 +75,7 @@ func (k *Key[T]) refusalOnArrival(r *Request[T]) error {
 	switch outer := r.Outer; {
 	case outer == nil && !r.AllowDegraded && k.outage() != nil:
 		return k.outage()
-	case outer == nil && r.Try && k.QueuedInStore():
+	case outer == nil && r.Try && k.busyInStore():
 		return errs.ErrBusy
 	case outer != nil && outer.lost:
 		return errs.ErrLost
@@ -277,7 +277,7 @@ func (k *Key[T]) refuseTryLockers() bool {
 	if before == [rwqueue.Modes]int{} {
 		return false
 	}
-	blocked := k.QueuedInStore()
+	blocked := k.busyInStore()
 	if !blocked && k.queue.NumHolders() == 0 {
 		return false // the store has yet to answer
 	}

@@ -15,6 +15,7 @@ type waitingTicket struct {
 	mode     rwqueue.Mode
 	mayQueue bool // it has been sent with permission to wait
 	queued   bool // the store has said that it waits
+	recheck  bool // but perhaps only for a ticket that the process has released since
 	late     bool // the last answer granted it, too late to trust
 	noticed  bool // a notice came during a call, and has yet to be applied
 
@@ -61,6 +62,13 @@ func (k *Key[T]) frontTicket() *waitingTicket {
 		return &k.waiting[r.Mode]
 	}
 	return nil
+}
+
+// busyInStore reports whether the store has told the first waiter to wait, and no
+// release by this process may have let it in since.
+func (k *Key[T]) busyInStore() bool {
+	t := k.frontTicket()
+	return t != nil && t.queued && !t.recheck && len(k.releases) == 0
 }
 
 // planTickets gives up the tickets that nobody needs, and makes those that the waiters do.
@@ -127,7 +135,7 @@ func (k *Key[T]) pollNow() {
 	front := k.frontTicket()
 	for i := range k.waiting {
 		if t := &k.waiting[i]; front != nil && (t == front || t.aheadOf(front)) {
-			t.due = k.now.Time
+			t.due, t.recheck = k.now.Time, true
 		}
 	}
 }
