@@ -16,6 +16,9 @@
 // is covered by a granted ticket, or has been told of its loss by the first event
 // at or after its lease's expiry. Every ticket that may have reached the store is
 // released, unless [Key.Abandon] leaves it to expire.
+//
+// The tests check this for every order of events among a few callers. Start at
+// model_test.go.
 package keylock
 
 import (
