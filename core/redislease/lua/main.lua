@@ -44,6 +44,7 @@ for i = 1, count do
 end
 
 if count == 0 then -- the caller wants an epoch to confirm
+  read_clock()
   reply[1] = 'done ' .. draw_epoch(counter)
 end
 
@@ -59,9 +60,9 @@ if empty[1] then
 end
 
 if report then
-  local info = redis.pcall('INFO', 'memory')
+  local info = try('INFO', 'memory')
   local policy = type(info) == 'string' and match(info, 'maxmemory_policy:(%S+)') or ''
-  local may_publish = type(redis.pcall('PUBLISH', 'tierlock:v1:wake:', '')) == 'number'
+  local may_publish = type(try('PUBLISH', 'tierlock:v1:wake:', '')) == 'number'
   reply[#reply + 1] = 'done ' .. (may_publish and '1' or '0') .. ' 0 ' .. policy
 end
 return reply[2] and reply or reply[1]

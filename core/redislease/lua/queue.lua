@@ -11,6 +11,16 @@ local kept = {} -- the tickets that update_queue keeps; reused from key to key
 -- is the key's record, and the operation's arguments start at ARGV[arg]. With
 -- force, even a new ticket is stored when memory is full.
 local function update_queue(key, value, verb, arg, force)
+  local own_name = ARGV[arg]
+
+  -- Releasing all that a record has leaves nothing to go through, and nobody to grant.
+  if verb == 'r' and value and match(value, '^1|%x*||([^,]*)[^;]*;$') == own_name then
+    written[key] = false
+    return 'done'
+  elseif not now then
+    read_clock()
+  end
+
   local last_trace, watch, at, size = '', '', 1, 0
   if value then
     size, last_trace, watch, at = #value, match(value, '^1|(%x*)|([%d,]*)|()')
@@ -29,7 +39,7 @@ local function update_queue(key, value, verb, arg, force)
     local name, mode, epoch, expiry, trace, ends
     local new = at > size
     if new then
-      name, mode, epoch, expiry, trace, ends = ARGV[arg], add, '0', lease_end_text, '', lease_end
+      name, mode, epoch, expiry, trace, ends = own_name, add, '0', lease_end_text, '', lease_end
     else
       name, mode, epoch, expiry, trace, at = match(value, '^(%x+:%x+),([xs]),(%d+),(%d+),(%x*);()', at)
       if not name then
@@ -43,7 +53,7 @@ local function update_queue(key, value, verb, arg, force)
     -- Apply the verb to the caller's own ticket. A renewal must name its epoch.
     -- A confirm must name its expiry, which shows that it has kept its turn, so
     -- that no later holder drew an epoch before it did.
-    local own = stays and name == ARGV[arg]
+    local own = stays and name == own_name
       and (verb ~= 'n' or epoch ~= '0' and epoch == ARGV[arg + 2])
       and (verb ~= 'c' or epoch ~= '0' or expiry == ARGV[arg + 3])
     if own then
@@ -126,7 +136,7 @@ local function update_queue(key, value, verb, arg, force)
   for i = 1, notices and #notices or 0 do
     local session, id = match(notices[i].ticket, '(%x+):(%x+)')
     -- A user who may not publish still releases; the waiters poll.
-    redis.pcall('PUBLISH', 'tierlock:v1:wake:' .. session, '1|' .. id .. '|' .. notices[i].epoch .. '|' .. last_trace .. '|' .. key)
+    try('PUBLISH', 'tierlock:v1:wake:' .. session, '1|' .. id .. '|' .. notices[i].epoch .. '|' .. last_trace .. '|' .. key)
   end
   return answer
 end

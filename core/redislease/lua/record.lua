@@ -4,6 +4,9 @@
 --
 -- swap returns its answer, and the data of the record that blocked it, if any.
 local function swap(key, value, live, old, new, keep)
+  if not now then
+    read_clock()
+  end
   if value then
     local live_until, at = match(value, '^1|(%d+)|()')
     local data = at and sub(value, at) or ''

@@ -7,7 +7,7 @@
 --
 -- This file has the clock, the reads and writes, and the epochs.
 
-local KEYS, ARGV, call = KEYS, ARGV, redis.call
+local KEYS, ARGV, call, try = KEYS, ARGV, redis.call, redis.pcall
 local match, sub, tonumber = string.match, string.sub, tonumber
 
 local verbs, lease = ARGV[1], ARGV[2]
@@ -21,22 +21,26 @@ local function digits(n)
   return string.format('%d%08d', (n - n % 1e8) / 1e8, n % 1e8)
 end
 
-local time = call('TIME')
-local micros = time[1] * 1000000 + time[2]
-local now = (micros - micros % 1000) / 1000
-local lease_end = now + lease
-local lease_end_text = digits(lease_end)
+-- read_clock sets these, at the first operation that needs them.
+local micros, now, lease_end, lease_end_text
+local function read_clock()
+  local time = call('TIME')
+  micros = time[1] * 1000000 + time[2]
+  now = (micros - micros % 1000) / 1000
+  lease_end = now + lease
+  lease_end_text = digits(lease_end)
+end
 
 -- initial has the value of each of KEYS at the start. A batch may name a key
 -- twice, so written has each key's value since, or false if it is to be deleted.
 local initial, written = call('MGET', unpack(KEYS)), {}
 
--- set runs SET, and returns nil or a status. When memory is full, only a forced
--- write happens. Redis refuses nothing after a script's first write, so a forced
--- write starts with PERSIST, which is always allowed.
+-- set runs SET with these options, and returns nil or a status. When memory is full,
+-- only a forced write happens. Redis refuses nothing after a script's first write, so
+-- a forced write starts with PERSIST, which is always allowed.
 local full = false
 local function set(force, key, value, ...)
-  local reply = full or redis.pcall('SET', key, value, ...)
+  local reply = full or try('SET', key, value, ...)
   if full or reply and reply.err then
     full = full or match(reply.err, 'OOM ') ~= nil
     if full and not force then
