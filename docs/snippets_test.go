@@ -26,11 +26,12 @@ var (
 	common = map[string]string{
 		"context": "context", "errors": "errors", "http": "net/http", "sql": "database/sql", "testing": "testing", "time": "time",
 		"core": root + "core", "batch": root + "core/batch", "redislease": root + "core/redislease", "backendtest": root + "core/backendtest",
-		"middleware": root + "middleware", "ginlock": root + "ginlock", "echolock": root + "echolock", "httplock": root + "httplock",
-		"redis": "github.com/redis/go-redis/v9", "gin": "github.com/gin-gonic/gin", "echo": "github.com/labstack/echo/v4",
+		"middleware": root + "middleware", "ginlock": root + "ginlock", "echolock": root + "echolock/v5", "httplock": root + "httplock",
+		"redis": "github.com/redis/go-redis/v9", "gin": "github.com/gin-gonic/gin", "echo": "github.com/labstack/echo/v5",
 	}
 	inRootModule = map[string]string{
-		"gzip": "github.com/gin-contrib/gzip", "chi": "github.com/go-chi/chi/v5", "echomw": "github.com/labstack/echo/v4/middleware",
+		"gzip": "github.com/gin-contrib/gzip", "chi": "github.com/go-chi/chi/v5", "echomw": "github.com/labstack/echo/v5/middleware",
+		"adaptertest": root + "middleware/adaptertest",
 	}
 	inBenchModule = map[string]string{
 		"etcdlease": root + "core/etcdlease", "zklease": root + "core/zklease", "sqllease": root + "core/sqllease",
