@@ -102,6 +102,10 @@ func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
 	outer, request := c.Response(), c.Request()
 	*inner = *echo.NewResponse(w, c.Echo())
 	inner.Status = outer.Status
+	if c.Path() == "" {
+		defer lend(request, r)()
+		r = request
+	}
 	c.SetResponse(inner)
 	c.SetRequest(r)
 	defer func() {
@@ -126,6 +130,17 @@ func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
 	}
 	a.rendered = store && inner.Committed
 	return 0
+}
+
+// lend makes request a copy of r, until the result is called. After Pre, Echo routes
+// by the request that the server made, so a rewrite counts only if it is made there.
+func lend(request, r *http.Request) (restore func()) {
+	ctx, body, header := request.Context(), request.Body, request.Header
+	*request = *r
+	return func() {
+		*request = *request.WithContext(ctx)
+		request.Body, request.Header = body, header
+	}
 }
 
 // A clientWriter keeps Echo from taking a status such as 103 for the final one.

@@ -11,25 +11,32 @@ import (
 
 // Gin shows the other handlers of a request only by name.
 
-func ownName() string { return runtime.FuncForPC(reflect.ValueOf(adapt(nil)).Pointer()).Name() }
+func nameOf(h gin.HandlerFunc) string { return runtime.FuncForPC(reflect.ValueOf(h).Pointer()).Name() }
+
+func isIdempotent(name string) bool { return name == nameOf(handler{}.idempotent) }
+
+func isOwn(name string) bool { return isIdempotent(name) || name == nameOf(handler{}.lock) }
 
 // endsTheChain reports whether only tierlock's middleware follows tierlock's.
 func endsTheChain(c *gin.Context) bool {
-	names, own := c.HandlerNames(), ownName()
-	first := slices.Index(names, own)
-	return first >= 0 && !slices.ContainsFunc(names[first:], func(name string) bool { return name != own })
+	names := c.HandlerNames()
+	first := slices.IndexFunc(names, isOwn)
+	return first >= 0 && !slices.ContainsFunc(names[first:], func(name string) bool { return !isOwn(name) })
 }
 
-// rendersErrors reports whether middleware outside tierlock's may write c.Errors
+// rendersErrors reports whether middleware outside Idempotent may write c.Errors
 // into a response that has begun. Gin's ErrorLogger does so even after a body.
-// Of other middleware that is feared only if there is no body.
+// Unknown middleware is taken to do so only if there is no body.
 func rendersErrors(c *gin.Context, hasBody bool) bool {
-	names, own := c.HandlerNames(), ownName()
-	if first := slices.Index(names, own); first >= 0 {
-		names = names[:first]
+	names := c.HandlerNames()
+	for i, name := range slices.Backward(names) {
+		if isIdempotent(name) {
+			names = names[:i]
+			break
+		}
 	}
 	return slices.ContainsFunc(names, func(name string) bool {
-		silent := strings.Contains(name, ".LoggerWithConfig.") || strings.Contains(name, ".CustomRecoveryWithWriter.")
+		silent := isOwn(name) || strings.Contains(name, ".LoggerWithConfig.") || strings.Contains(name, ".CustomRecoveryWithWriter.")
 		return strings.Contains(name, ".ErrorLoggerT.") || !hasBody && !silent
 	})
 }

@@ -24,20 +24,21 @@ import (
 // the path up to its last parameter, so PUT /products/42 and
 // POST /products/42/buy take turns. It panics on a bad set-up.
 func Lock(l *core.Locker, opts ...middleware.LockOption) gin.HandlerFunc {
-	return adapt(middleware.NewLock(l, opts...))
+	return handler{middleware.NewLock(l, opts...)}.lock
 }
 
 // Idempotent runs the handler once for each Idempotency-Key of each caller, and
 // replays its response to retries. Put it after authentication. It panics on a
 // bad set-up.
 func Idempotent(l *core.Locker, caller middleware.Part, opts ...middleware.IdempotentOption) gin.HandlerFunc {
-	return adapt(middleware.NewIdempotent(l, caller, opts...))
+	return handler{middleware.NewIdempotent(l, caller, opts...)}.idempotent
 }
 
-// adapt returns a method value, which has one name in every chain of handlers.
-func adapt(policy *middleware.Policy) gin.HandlerFunc { return handler{policy}.serve }
-
 type handler struct{ policy *middleware.Policy }
+
+// These give each middleware a name by which it is found in a chain of handlers.
+func (h handler) lock(c *gin.Context)       { h.serve(c) }
+func (h handler) idempotent(c *gin.Context) { h.serve(c) }
 
 func (h handler) serve(c *gin.Context) {
 	if !h.policy.Covers(c.Request.Method) {
@@ -89,7 +90,7 @@ func (a *adapter) Value(key any) any {
 	return value
 }
 
-func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
+func (a *adapter) Next(w http.ResponseWriter, r *http.Request, _ bool) int {
 	c, inner := a.c, &a.handler
 	if a.ran = true; w == &a.client {
 		c.Next()
@@ -120,7 +121,12 @@ func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
 	}()
 
 	c.Next()
-	if a.failed = len(c.Errors) > errs; a.failed || store && outer.Written() { // HandleContext writes past any wrapper
+	if a.failed = len(c.Errors) > errs; a.failed {
+		return 0
+	}
+	// HandleContext drops every wrapper. Ask the outer writer only then, since
+	// time-out middleware may be using it in another goroutine.
+	if !inner.Written() && c.Writer != inner && outer.Written() {
 		return 0
 	}
 	return inner.status

@@ -39,9 +39,16 @@ func bridgeOf(next http.Handler) bridge {
 	return noBridge
 }
 
-// mayHideError reports whether a handler that wrote nothing to the client w may
-// have returned an error that Echo has yet to render.
-func (h *handler) mayHideError(w http.ResponseWriter) bool {
+// sendIfBegun keeps a response that a panic left unfinished from being dropped.
+// Echo takes it for sent, so nobody would answer in its place.
+func sendIfBegun(w http.ResponseWriter) {
+	if buffer, ok := w.(interface{ SendBuffered() }); ok {
+		buffer.SendBuffered()
+	}
+}
+
+// underEcho reports whether h may be serving the client w for Echo's WrapMiddleware.
+func (h *handler) underEcho(w http.ResponseWriter) bool {
 	if h.bridge == echoBridge {
 		return true
 	}

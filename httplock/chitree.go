@@ -2,6 +2,7 @@ package httplock
 
 import (
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -21,8 +22,15 @@ type chiPosition struct {
 
 // A chiCache remembers what takes a walk over all of chi's routes to find out.
 type chiCache struct {
-	mounts   sync.Map // from a pattern to whether it hides routes
-	notFound sync.Map // from a position to the Route of a request that matches nothing
+	mounts sync.Map // from a pattern to whether it hides routes
+	ahead  sync.Map // from a position to its chiAhead
+}
+
+// A chiAhead is what lies between the middleware and the routes.
+type chiAhead struct {
+	onlyRoutes    bool // nothing else can serve a request
+	rewrites      bool // as chi's PathRewrite does
+	cutsExtension bool // as chi's URLFormat does
 }
 
 func (c *chiCache) route(at chiPosition, r *http.Request, params []middleware.RouteParam) middleware.Route {
@@ -34,8 +42,14 @@ func (c *chiCache) route(at chiPosition, r *http.Request, params []middleware.Ro
 		root, entered = at.rctx.Routes, at.rctx.RoutePatterns
 		route = chiRoute(at.rctx, r, params)
 	}
-	if route.NotFound {
-		return cached(&c.notFound, at.muxPattern+strings.Join(entered, ""), func() middleware.Route { return at.notFound(root, entered) })
+	if route.NotFound || strings.HasSuffix(route.Pattern, "}") && path.Ext(r.URL.Path) != "" {
+		ahead := cached(&c.ahead, at.muxPattern+strings.Join(entered, ""), func() chiAhead { return at.lookAhead(root, entered) })
+		if route.NotFound {
+			return middleware.Route{NotFound: true, Certain: ahead.onlyRoutes, MayRewrite: ahead.rewrites}
+		}
+		if ahead.cutsExtension { // the handler will get another value for the last parameter
+			return middleware.Route{NotFound: true, MayRewrite: true}
+		}
 	}
 	if !strings.HasSuffix(route.Pattern, "/*") || len(route.Params) == 0 {
 		return route
@@ -71,23 +85,24 @@ func hidesRoutes(root chi.Routes, pattern string) (hides bool) {
 	return hides
 }
 
-// notFound says what may still become of a request that matches no route.
-func (at chiPosition) notFound(root chi.Routes, entered []string) middleware.Route {
+// lookAhead finds out what the request has yet to pass through.
+func (at chiPosition) lookAhead(root chi.Routes, entered []string) chiAhead {
 	router, later := at.ahead, []string(nil)
 	if router != nil {
 		later = middlewareNames(router)
 	} else if router = descend(root, entered); router == nil {
-		return middleware.Route{NotFound: true}
+		return chiAhead{}
 	} else if next := funcName(at.next); !strings.Contains(next, "(*Mux).routeHTTP") {
 		later = append(later, next)
 		if names := middlewareNames(router); slices.Contains(names, ownName()) {
 			later = append(later, names[slices.Index(names, ownName()):]...)
 		}
 	}
-	return middleware.Route{
-		NotFound:   true,
-		Certain:    len(later) == 0 && onlyRoutes(router),
-		MayRewrite: slices.ContainsFunc(later, func(name string) bool { return strings.Contains(name, "Rewrite") }),
+	names := strings.Join(later, " ")
+	return chiAhead{
+		onlyRoutes:    len(later) == 0 && onlyRoutes(router),
+		rewrites:      strings.Contains(names, "Rewrite"),
+		cutsExtension: strings.Contains(names, "URLFormat"),
 	}
 }
 

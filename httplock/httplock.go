@@ -74,9 +74,15 @@ func (a *adapter) Route() middleware.Route {
 func (a *adapter) Value(any) any { return nil }
 
 func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
+	returned := false
+	defer func() {
+		if !returned && a.underEcho(a.w) {
+			sendIfBegun(w)
+		}
+	}()
 	a.next.ServeHTTP(w, r)
-	if store && a.mayHideError(a.w) {
-		return 0
+	if returned = true; store && a.underEcho(a.w) {
+		return 0 // a handler that wrote nothing may have returned an error
 	}
 	return http.StatusOK
 }

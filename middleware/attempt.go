@@ -49,7 +49,7 @@ func NothingHappened(ctx context.Context) {
 
 // serveInside serves a request whose key a has claimed further out.
 func (a *attempt) serveInside(x *exchange, sameRequest bool) {
-	if !a.unrouted || !sameRequest {
+	if !a.unrouted || x.route.NotFound || !sameRequest {
 		x.pass()
 		return
 	}

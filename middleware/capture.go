@@ -21,8 +21,7 @@ var unreplayed = []string{
 func (x *exchange) capture(ctx context.Context) storedResponse {
 	unwritten := x.run(ctx, true)
 	w, client := &x.response, x.original.Context()
-	deadline, bounded := client.Deadline()
-	timedOut := bounded && !time.Now().Before(deadline)
+	timedOut := deadlinePassed(client)
 
 	status, header := w.status, w.written
 	if status == 0 {
@@ -43,6 +42,19 @@ func (x *exchange) capture(ctx context.Context) storedResponse {
 	changes := slices.Concat(headerChanges(w.before, header), w.trailerChanges(header), w.sniffedType())
 	slices.SortFunc(changes, func(a, b headerChange) int { return cmp.Compare(a.name, b.name) })
 	return storedResponse{status: status, kept: true, headers: changes, body: w.buffer.data}
+}
+
+// deadlinePassed returns true only once ctx says so too. The handler's context has
+// a timer of its own, which may fire first, and time-out middleware asks ctx.
+func deadlinePassed(ctx context.Context) bool {
+	if deadline, ok := ctx.Deadline(); !ok || time.Now().Before(deadline) {
+		return false
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Second): // this context has a deadline that never ends it
+	}
+	return true
 }
 
 // sniffedType returns the Content-Type that the server chose at a flush, if it

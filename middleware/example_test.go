@@ -18,6 +18,33 @@ func ExampleResourceKey() {
 	// Output: /products/42
 }
 
+func ExampleRefusalFor() {
+	locker, err := core.New("shop", core.InProcess())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer locker.Close(context.Background())
+	held, err := locker.Lock(context.Background(), "stock:hat")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer held.Unlock()
+
+	restock := func(w http.ResponseWriter, r *http.Request) {
+		err := locker.Do(r.Context(), "stock:hat", func(context.Context) error { return nil }, core.Wait(0))
+		if refusal, ok := middleware.RefusalFor(err); ok {
+			if refusal.Code != middleware.CodeOutcomeUnknown {
+				middleware.NothingHappened(r.Context()) // so that a retry runs afresh
+			}
+			refusal.ServeHTTP(w, r)
+		}
+	}
+	w := httptest.NewRecorder()
+	restock(w, httptest.NewRequest(http.MethodPost, "/restock", nil))
+	fmt.Print(w.Body)
+	// Output: {"type":"about:blank","title":"Conflict","status":409,"code":"lock_busy","detail":"Another request is using this resource."}
+}
+
 func ExampleWithKey() {
 	locker, err := core.New("shop", core.InProcess())
 	if err != nil {

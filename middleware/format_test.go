@@ -79,6 +79,10 @@ func TestFingerprintOfPartsGolden(t *testing.T) {
 var storedGolden = map[string]storedResponse{
 	"\x01\x00\x00":     {},
 	"\x01\xc9\x01\x00": {status: 201},
+	"\x01\xc8\x01\x01\x02" + "\x07Trailer\x00\x01\x03Sum" + "\x0bTrailer:Sum\x01\x01\x017" + "\x01a": {
+		status: 200, kept: true, body: []byte("a"),
+		headers: []headerChange{{field{"Trailer", []string{"Sum"}}, false}, {field{"Trailer:Sum", []string{"7"}}, true}},
+	},
 	"\x01\xc9\x01\x01\x03" + "\x04Date\x00\x00" + "\x04Link\x00\x02\x01a\x01b" + "\x04Vary\x01\x01\x01c" + "\x02\x00\xff": {
 		status: 201, kept: true, body: []byte{0, 0xff},
 		headers: []headerChange{{field{"Date", nil}, false}, {field{"Link", []string{"a", "b"}}, false}, {field{"Vary", []string{"c"}}, true}},

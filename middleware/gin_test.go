@@ -78,6 +78,8 @@ func TestGinsContextCountsAsTheRequests(t *testing.T) {
 		_, keyed := middleware.IdempotencyKey(c)
 		middleware.NothingHappened(c)
 		err := l.Do(c, product, func(context.Context) error { return nil }, core.Wait(0))
+		rig.Want(t, "Unlock", middleware.Unlock(c), nil)
+		rig.Want(t, "held after it", l.Held(), "")
 		c.String(200, "%v %v %v %d", guarded, keyed, err, runs.Add(1))
 	})
 	srv.Do(buy, "", key).Want(200, "true true <nil> 1")
@@ -120,6 +122,7 @@ func TestGinsErrorsAreReplayedOnlyIfNothingRendersThemLater(t *testing.T) {
 		"ErrorLogger":               {gin.HandlersChain{gin.ErrorLogger()}, gin.HandlersChain{abort}, false},
 		"ErrorLogger, after a body": {gin.HandlersChain{gin.ErrorLogger()}, gin.HandlersChain{answer}, false},
 		"the application's own":     {gin.HandlersChain{appendErrors}, gin.HandlersChain{abort}, false},
+		"ErrorLogger after Lock":    {gin.HandlersChain{lock(rig.NewLocker(t).Locker).gin, gin.ErrorLogger()}, gin.HandlersChain{answer}, false},
 		"ErrorLogger inside":        {quiet, gin.HandlersChain{gin.ErrorLogger(), abort}, true},
 		"only Logger and Recovery":  {quiet, gin.HandlersChain{abort}, true},
 	} {

@@ -163,7 +163,7 @@ func TestTheApplicationsOwn404PageStoresNothing(t *testing.T) {
 			return // there such a page is a route like any other
 		}
 		l, runs := rig.NewLocker(t), new(rig.Counter)
-		a := newApp(layers{idempotent(l.Locker), lock(l.Locker)}, routes{buyRoute: runs.Serve})
+		a := newApp(layers{idempotent(l.Locker), idempotent(l.Locker), lock(l.Locker)}, routes{buyRoute: runs.Serve})
 		a.NotFound = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no such page", http.StatusNotFound) })
 		srv := rig.Serve(t, s.router(a))
 		srv.Do("POST /product/42/buy", "", key).Want(404, "no such page\n")
@@ -192,6 +192,10 @@ func TestAPathThatIsRewrittenAfterLockIsRefused(t *testing.T) {
 		srv.Do(buy, "").Want(200, fmt.Sprint("run ", i+1))
 	}
 	rig.Want(t, "the log has advice", l.Logged("put Lock after") > 0, true)
+
+	put := func(r chi.Router) { r.Put("/products/{id}", l.TellHeld) }
+	rig.Serve(t, chiOf(put, locked.http, chimw.URLFormat)).Do("PUT /products/42.json", "").WantRefusal(500, "misconfigured")
+	rig.Serve(t, chiOf(put, chimw.URLFormat, locked.http)).Do("PUT /products/42.json", "").Want(200, product)
 
 	// The application's own rewriting shows only once it has happened.
 	l = rig.NewLocker(t)

@@ -115,6 +115,10 @@ func (w *recorder) send() error {
 	return err
 }
 
+// SendBuffered is send for an adapter whose framework cannot answer a panic once
+// the response has begun.
+func (w *recorder) SendBuffered() { _ = w.send() }
+
 // discard drops a response that a panic left unfinished, with its headers, so
 // that the framework's recovery can write its own.
 func (w *recorder) discard() {

@@ -57,7 +57,7 @@ func mayReplaceFirst(c testCase, got, bare answer) bool {
 }
 
 // isLateAnswer reports whether status is the handler's own, in a stack whose
-// time-out answered first. As for a client that was lost, a retry may get it.
+// time-out answered first. A 410 gives it as the original status.
 func isLateAnswer(c testCase, status int) bool {
 	return c.stack.traits.has(cutsOff) && c.lateStatus != 0 && status == c.lateStatus
 }

@@ -9,9 +9,12 @@ import (
 	echomw "github.com/labstack/echo/v5/middleware"
 
 	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/echolock/v5"
 	"github.com/tierlock/tierlock/httplock"
 	"github.com/tierlock/tierlock/middleware"
 )
+
+var echo5Native = echo5Framework("echo5", 0, adapter[echo.MiddlewareFunc]{echolock.Lock, echolock.Idempotent})
 
 // echo5Wrapped uses httplock through echo.WrapMiddleware.
 var echo5Wrapped = echo5Framework("echo5 wrapped", hidesRoute|hidesErrors, adapter[echo.MiddlewareFunc]{

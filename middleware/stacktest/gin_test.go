@@ -8,7 +8,6 @@ import (
 
 	"github.com/gin-contrib/cors"
 	"github.com/gin-contrib/gzip"
-	"github.com/gin-contrib/timeout"
 	"github.com/gin-gonic/gin"
 	"go.opentelemetry.io/contrib/instrumentation/github.com/gin-gonic/gin/otelgin"
 
@@ -35,10 +34,12 @@ var ginFramework = framework[gin.HandlerFunc, gin.HandlerFunc]{
 		{name: "error renderer", middleware: ginErrorRenderer},
 		{name: "body limit", middleware: ginBodyLimit, traits: limitsBody},
 		{name: "deadline", middleware: ginDeadline, traits: hasDeadline},
-		{name: "timeout", middleware: timeout.New(timeout.WithTimeout(timeLimit)), traits: hasDeadline | cutsOff | garbles103 | thorough},
 	},
 
 	layouts: []layout[gin.HandlerFunc, gin.HandlerFunc]{
+		{name: "timeout outside", traits: hasDeadline | cutsOff | garbles103 | thorough, route: func(_ *site, ours []gin.HandlerFunc, h gin.HandlerFunc) http.Handler {
+			return ginTimeoutRoute(ginTimeout, ours, h)
+		}},
 		{name: "on a group", path: mountedPath, resource: mountedResource, route: func(_ *site, ours []gin.HandlerFunc, h gin.HandlerFunc) http.Handler {
 			e := gin.New()
 			e.Group("/api", ours...).POST(colonPattern, h)

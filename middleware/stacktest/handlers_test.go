@@ -143,6 +143,9 @@ var sharedHandlers = []handler[http.HandlerFunc]{
 	{conduct{name: "gives up in silence", needs: hasDeadline, retry: replay | gone}, func(_ http.ResponseWriter, r *http.Request) {
 		_ = outlast(r.Context())
 	}},
+	{conduct{name: "gives up at once", needs: hasDeadline, avoids: cutsOff, retry: replay | gone}, func(_ http.ResponseWriter, r *http.Request) {
+		<-r.Context().Done()
+	}},
 	{conduct{name: "reports its deadline", needs: hasDeadline, retry: replay | gone, lateStatus: http.StatusBadGateway}, func(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, outlast(r.Context()).Error(), http.StatusBadGateway)
 	}},

@@ -62,8 +62,6 @@ func checkRetry(s *site, c testCase) error {
 		return fmt.Errorf("the retry got %v after %v", retry, first)
 	case may&replay == 0:
 		return fmt.Errorf("the key was not freed: the retry got a replay of %v", retry)
-	case isLateAnswer(c, retry.status):
-		return nil
 	}
 	if diff != "" {
 		return fmt.Errorf("the retry is not the first answer: %s", diff)

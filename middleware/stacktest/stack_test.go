@@ -32,6 +32,7 @@ var suites = []suite{
 	ginFramework.suite(),
 	httplockAroundGin.suite(),
 	echo4Framework.suite(),
+	echo5Native.suite(),
 	echo5Wrapped.suite(),
 	muxFramework.suite(),
 	chiFramework.suite(),

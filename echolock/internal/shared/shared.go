@@ -7,14 +7,15 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"time"
 )
 
 // TimedOut reports whether the handler's error may be due to the deadline of r.
 // Time-out middleware further out chooses the answer to such an error, so it must
 // not be rendered early.
 func TimedOut(r *http.Request, err error) bool {
-	_, bounded := r.Context().Deadline()
-	return bounded && (errors.Is(err, context.DeadlineExceeded) || errors.Is(r.Context().Err(), context.DeadlineExceeded))
+	deadline, bounded := r.Context().Deadline()
+	return bounded && (errors.Is(err, context.DeadlineExceeded) || !time.Now().Before(deadline))
 }
 
 // RequestAfter returns the request for outer middleware, which had outer. The
