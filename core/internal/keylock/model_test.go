@@ -106,6 +106,9 @@ var scenarios = []scenario{
 	}, {
 		name: "nested", roles: writers, reentry: true, stores: []storeKind{polled},
 		allows: withdrawals | holdFor | freezes, budget: budget{callers: 3, faults: 1, steps: 3},
+	}, {
+		name: "mixed", roles: []role{writer, localReader}, rivalRoles: writers, stores: []storeKind{yielding},
+		allows: ^faults(0), budget: budget{callers: 2, rivals: 1, faults: 2},
 	},
 }
 
