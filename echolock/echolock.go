@@ -6,7 +6,9 @@
 package echolock
 
 import (
+	"context"
 	"errors"
+	"io"
 	"net/http"
 
 	"github.com/labstack/echo/v4"
@@ -103,8 +105,10 @@ func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
 	*inner = *echo.NewResponse(w, c.Echo())
 	inner.Status = outer.Status
 	if c.Path() == "" {
-		defer lend(request, r)()
-		r = request
+		// After Pre, Echo routes by the request that the server made, so a later
+		// rewrite counts only if it is made there.
+		defer restoreRequest(request.Context(), request, request.Body, request.Header)
+		*request, r = *r, request
 	}
 	c.SetResponse(inner)
 	c.SetRequest(r)
@@ -132,15 +136,10 @@ func (a *adapter) Next(w http.ResponseWriter, r *http.Request, store bool) int {
 	return 0
 }
 
-// lend makes request a copy of r, until the result is called. After Pre, Echo routes
-// by the request that the server made, so a rewrite counts only if it is made there.
-func lend(request, r *http.Request) (restore func()) {
-	ctx, body, header := request.Context(), request.Body, request.Header
-	*request = *r
-	return func() {
-		*request = *request.WithContext(ctx)
-		request.Body, request.Header = body, header
-	}
+// restoreRequest gives r back what the policy replaces in its copy of a request.
+func restoreRequest(ctx context.Context, r *http.Request, body io.ReadCloser, header http.Header) {
+	*r = *r.WithContext(ctx)
+	r.Body, r.Header = body, header
 }
 
 // A clientWriter keeps Echo from taking a status such as 103 for the final one.
