@@ -194,3 +194,16 @@ func TestLosingOneKeyStopsTheRenewalOfAGuardsOthers(t *testing.T) {
 		wantFree(t, rival, "a")
 	})
 }
+
+func TestUnlockOfSeveralKeysHasOneTimeLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k, l, _ := pair(t)
+		reader, err := l.LockAll(t.Context(), []string{"j", "k"}, core.Shared())
+		want(t, "error", err, nil)
+		k.cut(blackHole)
+		queue(t.Context(), l, "j") // so that the release of j starts late, and that of k at once
+		start := time.Now()
+		wantErr(t, reader.Unlock(), core.ErrUnavailable)
+		want(t, "time", time.Since(start), 2500*time.Millisecond)
+	})
+}

@@ -30,7 +30,8 @@ func (g *Guard) Unlock() error {
 	if g.trace.On() {
 		span = l.telemetry.StartRelease(&g.trace, g.describe())
 	}
-	ended, handedOn := unlockAll(g.holds, !g.is(lost))
+	// With several keys, a call made here would put off the time limit on the others.
+	ended, handedOn := unlockAll(g.holds, len(g.holds) == 1 && !g.is(lost))
 	err := g.awaitReleases()
 	held := ended - g.holds[len(g.holds)-1].Decided
 	l.telemetry.Unlocked(&g.trace, span, g.name, held, err)
@@ -58,7 +59,7 @@ func (g *Guard) giveBack(holds []hold) {
 func unlockAll(holds []hold, mayCall bool) (began time.Duration, handedOn bool) {
 	for i := range holds {
 		h := &holds[i]
-		at, handed, call := h.unlock(mayCall && i == len(holds)-1)
+		at, handed, call := h.unlock(mayCall)
 		if call {
 			h.entry.makeCall()
 		}
