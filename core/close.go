@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// closeGrace is how long Close outstays its context, so that waiters leave the
-// store's queues even when it is called with no time left.
+// closeGrace is how long Close outstays its context, so that waiters leave the store's
+// queues, claims are withdrawn and results saved even when it is called with no time left.
 const closeGrace = 100 * time.Millisecond
 
 // Close refuses new callers and present waiters with [ErrClosed], and waits for
@@ -70,9 +70,9 @@ func (l *Locker) idle() bool {
 	return l.table.empty() && l.onces.Idle() && !l.locks.Pending() && !l.records.Pending()
 }
 
-// settled reports whether no call about a lock is on its way to the store.
+// settled reports whether no call about a lock or a Once key is on its way to the store.
 func (l *Locker) settled() bool {
-	settled := true
+	settled := l.onces.Settled()
 	l.table.each(func(e *entry) { settled = settled && !e.machine.Calling() })
 	return settled
 }

@@ -92,3 +92,22 @@ func TestClose(t *testing.T) {
 		wantErr(t, retry(t, rival), core.ErrOutcomeUnknown)
 	})
 }
+
+func TestCloseWithNoTimeLeftSettlesOnceKeys(t *testing.T) {
+	bubble(t, "withdraws a claim", func(t *testing.T) {
+		k, l, rival := pair(t)
+		k.set(slowReply(time.Millisecond), false)
+		c := startOnce(t.Context(), l)
+		want(t, "Close", l.Close(ended()), nil)
+		wantErr(t, c.returned(t), core.ErrClosed)
+		startOnce(t.Context(), rival).runs(t)
+	})
+	bubble(t, "sees a save through", func(t *testing.T) {
+		k, l, rival := pair(t)
+		c := startOnce(t.Context(), l).runs(t)
+		k.set(first(1, "swap", refuse), false)
+		c.finish(nil)
+		_ = l.Close(ended())
+		wantReplay(t, rival)
+	})
+}

@@ -212,6 +212,18 @@ func (t *Table) Idle() bool {
 	return len(t.keys) == 0
 }
 
+// Settled reports whether no claim, withdrawal or save is under way.
+func (t *Table) Settled() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, s := range t.keys {
+		if s.claiming || s.attempt != nil && s.attempt.returned.Load() {
+			return false
+		}
+	}
+	return true
+}
+
 // Abandon tells the running attempts to stop, and counts them. No more will start.
 func (t *Table) Abandon() (running int) {
 	t.mu.Lock()
