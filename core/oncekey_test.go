@@ -114,3 +114,31 @@ func TestAFunctionThatOutlivesItsLeaseKeepsItsKey(t *testing.T) {
 		wantReplay(t, rival)
 	})
 }
+
+func TestARerunThatNeverStartsLeavesTheEarlierAttemptItsKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k, l, rival := pair(t)
+		earlier := startOnce(t.Context(), l).runs(t)
+		k.cut(refuse)
+		pass(lease)
+
+		other := linkTo(k.store)
+		other.set(func(ctx context.Context, op string, send func()) error {
+			if other.count("swap") == 2 { // the takeover
+				other.cut(refuse)
+				return errRefused
+			}
+			send()
+			return nil
+		}, false)
+		wantErr(t, retry(t, newLocker(t, other), core.Rerun()), core.ErrUnavailable)
+		k.heal()
+		pass(time.Second)
+		other.heal()
+		pass(time.Second)
+
+		wantErr(t, retry(t, rival, core.Rerun()), core.ErrBusy)
+		earlier.finish(nil)
+		wantReplay(t, rival)
+	})
+}

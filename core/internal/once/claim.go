@@ -167,12 +167,15 @@ func (a *Attempt) withdraw() {
 }
 
 // writeWithdrawal replaces the claim. If that is still on its way to the store, it
-// replaces the record that the claim expects there, so that the claim will fail.
+// replaces the released record that the claim expects there, so that the claim will fail.
+//
+// A rerun leaves the record that it expects alone. That attempt may still be running,
+// and its outcome is unknown whether or not the claim arrives.
 func (a *Attempt) writeWithdrawal(swap SwapFunc) error {
 	req, _ := a.ending(record.Released, nil)
 	for {
 		res := swap(req)
-		expected := bytes.Equal(res.Data, a.claim) || a.replaces != nil && bytes.Equal(res.Data, a.replaces)
+		expected := bytes.Equal(res.Data, a.claim) || !a.rerun && a.replaces != nil && bytes.Equal(res.Data, a.replaces)
 		if res.Err != nil || res.Swapped || !expected || bytes.Equal(res.Data, req.Old) {
 			return res.Err
 		}
