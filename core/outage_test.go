@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -207,4 +208,27 @@ func TestRetryAfterComesFromTheQueueAndTheHoldTimes(t *testing.T) {
 		_, ok := core.RetryAfter(core.ErrClosed)
 		want(t, "an estimate for another error", ok, false)
 	})
+}
+
+// A server recovers from a handler's panic, so the process would go on with the key stuck.
+func TestABackEndThatPanicsLeavesNoKeyStuck(t *testing.T) {
+	for _, op := range []string{"acquire", "release"} {
+		bubble(t, op, func(t *testing.T) {
+			k, l, rival := pair(t)
+			k.set(first(2, op, func(context.Context, string, func()) error { panic("a bug") }), false)
+			var err error
+			func() {
+				defer func() { _ = recover() }()
+				var g *core.Guard
+				if g, err = l.Lock(t.Context(), "k"); err == nil {
+					err = g.Unlock()
+				}
+			}()
+			pass(time.Second)
+			wantFree(t, l, "k")
+			wantFree(t, rival, "k")
+			wantErr(t, err, core.ErrUnavailable)
+			want(t, "the error names the panic", strings.Contains(err.Error(), "a bug"), true)
+		})
+	}
 }

@@ -44,7 +44,7 @@ func (i *Interrupt) Fire() {
 // run makes one try within the limit. Unless i is nil, it can end the try sooner.
 func (i *Interrupt) run(limit *TimeLimit, call Call) error {
 	if i == nil {
-		return call(limit.Context())
+		return call.recovering(limit.Context())
 	}
 	caller := i.caller
 	ctx, cancel := context.WithCancel(caller)
@@ -53,7 +53,7 @@ func (i *Interrupt) run(limit *TimeLimit, call Call) error {
 	if caller.Err() != nil || !i.begin(cancel, due) {
 		return ErrInterrupted
 	}
-	err := call(&tryContext{ctx, due})
+	err := call.recovering(&tryContext{ctx, due})
 	if fired := i.end(); err != nil && (fired || caller.Err() != nil) {
 		return ErrInterrupted
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,17 @@ const retryPause = 10 * time.Millisecond
 // A Call is one try at something on the store. It returns when its context ends,
 // and is safe to run twice. [errs.Answered] says which errors are final.
 type Call func(context.Context) error
+
+// recovering turns a back end's panic into a failure. A caller's goroutine may be making
+// the call for all who want the key, and a server would recover and leave them waiting.
+func (call Call) recovering(ctx context.Context) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("it panicked: %v\n%s", r, debug.Stack())
+		}
+	}()
+	return call(ctx)
+}
 
 // A Config describes a [Client].
 type Config struct {
