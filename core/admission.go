@@ -50,7 +50,7 @@ func (e *entry) countWaiterLocked(h *hold, now keylock.Now) {
 	case h.Outer != nil: // refusing it would only hold up the waiters outside
 		limits.count.Add(1)
 		err = limits.excess(queue.NumWaiters(), 0)
-	case h.guard.forBatch: // its callers are counted
+	case h.guard.forBatch && e.waiters > 0: // its callers are counted
 		return
 	default:
 		e.waiters++

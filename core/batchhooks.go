@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 
 	"go.opentelemetry.io/otel/trace"
@@ -38,17 +39,21 @@ func (b batchHooks) Admit(c *hooks.Caller) error {
 		return ErrClosed
 	}
 	e, now := s.entryLocked(l, c.Key), l.now()
+	c.Arrived = now.Time
 	err := e.machine.OutageAt(now)
 	if err == nil {
 		err = l.waiters.Admit(e.waiters + 1)
 	}
-	if err != nil {
-		defer e.tickLocked() // the entry may be new
-		return e.withEstimateLocked(err, now.Time)
+	if err == nil {
+		e.waiters++
+		c.Counted = true
+		return nil
 	}
-	e.waiters++
-	c.Counted, c.Arrived = true, now.Time
-	return nil
+	defer e.tickLocked() // the entry may be new
+	if queue := e.machine.Queue(); errors.Is(err, ErrOverloaded) && e.waiters+queue.NumWaiters()+queue.NumHolders() == 0 {
+		return nil // the key may be free; if it is not, the caller's batch is refused as Lock would be
+	}
+	return e.withEstimateLocked(err, now.Time)
 }
 
 func (b batchHooks) uncount(key string, n int) {
@@ -98,7 +103,7 @@ func (b batchHooks) Do(ctx context.Context, key, name string, take func(hooks.St
 		if len(callers) == 0 {
 			return nil
 		}
-		if callers[0].Counted { // all are, unless one that re-enters is alone
+		if callers[0].Counted { // one that is not is alone
 			b.uncount(key, len(callers))
 		}
 		l.telemetry.BatchFilled(ctx, span, name, len(callers), func(i int) trace.Span { return callers[i].Span })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tierlock/tierlock/core"
@@ -533,4 +535,38 @@ func TestEveryAnswerIsTrueWhileCallersGiveUp(t *testing.T) {
 			t.Errorf("input %d ran %d times, and its caller got %v", n, times, err)
 		}
 	}
+}
+
+func TestAFreeKeyIsServedWhileOthersFillTheLimitOnWaiters(t *testing.T) {
+	inWorld(t, func(w *world) {
+		hot, err := w.locker.Lock(w.Context(), "hot")
+		if err != nil {
+			w.Fatal(err)
+		}
+		go func() { _, _ = w.batcher.Do(w.Context(), "hot", 1) }()
+		synctest.Wait()
+
+		w.unlock(w.lock(w.locker))
+		allDoubled(w.call(w.Context(), 2))
+		for _, l := range []*core.Locker{w.locker, w.rival()} {
+			holder := w.lock(l)
+			w.call(w.Context(), 3).got(0, core.ErrOverloaded)
+			w.unlock(holder)
+		}
+		w.unlock(hot)
+		w.wantRuns("[[2] [1]]")
+		if n := w.locker.Snapshot().Waiters; n != 0 {
+			w.Errorf("%d waiters are left", n)
+		}
+	}, core.WithMaxWaiters(1, 1))
+}
+
+func TestAnErrorThatPanicsLeavesTheProcessAlive(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.use(func(context.Context, string, []int) ([]int, error) {
+			var err *fs.PathError // whose Unwrap does not take a nil pointer
+			return nil, err
+		})
+		w.call(w.Context(), 1).got(0, core.ErrOutcomeUnknown)
+	})
 }

@@ -20,7 +20,8 @@ type queue[In, Out any] struct {
 }
 
 // enqueue adds c to its key's queue. A caller that holds the key gets a queue of
-// its own: the others are waiting for it to unlock.
+// its own: the others are waiting for it to unlock. So does one that has no room to
+// wait, and is served only if the key is free.
 func (b *Batcher[In, Out]) enqueue(c *call[In, Out]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -28,6 +29,8 @@ func (b *Batcher[In, Out]) enqueue(c *call[In, Out]) {
 	switch {
 	case c.Reenters:
 		q = b.newQueueLocked(guardOnly{context.Background(), c.Context.Value(core.ContextKey)}, c.Key)
+	case !c.Counted:
+		q = b.newQueueLocked(context.Background(), c.Key)
 	case q == nil:
 		if q = b.newQueueLocked(context.Background(), c.Key); b.queues == nil {
 			b.queues = make(map[string]*queue[In, Out])

@@ -88,8 +88,8 @@ func (b *Batcher[In, Out]) runPart(ctx context.Context, key string, calls []*cal
 	if len(calls) == 0 {
 		return nil
 	}
-	out, err := b.runOnce(ctx, key, in)
-	if !isSplit(err) {
+	out, splits, err := b.runOnce(ctx, key, in)
+	if !splits {
 		return b.decide(calls, out, err)
 	}
 	if err = (&splitMark{error: err, spent: true}); len(calls) == 1 {
@@ -116,7 +116,8 @@ func (b *Batcher[In, Out]) inputs(calls []*call[In, Out]) ([]*call[In, Out], []I
 var errAborted = &unknownOutcome{"the batch's function panicked"}
 
 // runOnce calls the user's function, and turns its faults into an unknown outcome.
-func (b *Batcher[In, Out]) runOnce(ctx context.Context, key string, in []In) (out []Out, err error) {
+// It reports whether the error is marked with [Split].
+func (b *Batcher[In, Out]) runOnce(ctx context.Context, key string, in []In) (out []Out, splits bool, err error) {
 	returned := false
 	defer func() {
 		if !returned {
@@ -126,12 +127,13 @@ func (b *Batcher[In, Out]) runOnce(ctx context.Context, key string, in []In) (ou
 		}
 	}()
 	out, err = b.run(ctx, key, in)
+	splits = isSplit(err) // this runs the error's methods, which panic if it is a nil pointer
 	if returned = true; err == nil && len(out) != len(in) {
 		b.hooks.LogFault("tierlock: a batch's function must return one answer for each input, so its callers get ErrOutcomeUnknown", key, b.name,
 			slog.Int("inputs", len(in)), slog.Int("answers", len(out)))
 		err = &unknownOutcome{fmt.Sprintf("the batch's function returned %d answers for %d inputs", len(out), len(in))}
 	}
-	return out, err
+	return out, splits, err
 }
 
 // decide gives each call its answer, or else err, which it returns.

@@ -24,7 +24,8 @@ const (
 // Batches counts the callers of batches as waiters, and locks on their behalf.
 type Batches interface {
 	// Admit counts c as a waiter, or returns the error that Lock would give at
-	// once. Either way Finish must follow.
+	// once. Either way Finish must follow. A caller that is admitted and not
+	// counted must have a batch of its own.
 	Admit(c *Caller) error
 
 	// WaitError returns the error that Lock would give now that c's context has
@@ -53,7 +54,7 @@ type Caller struct {
 	// Admit sets these.
 	Arrived time.Duration // on the Locker's clock
 	Span    trace.Span    // nil while tracing is off
-	Counted bool
+	Counted bool          // unless it re-enters, or the limit on waiters is reached and its key may be free
 }
 
 // A Start describes the moment at which a batch got its key.
