@@ -19,7 +19,7 @@ type witness struct {
 	mu       sync.Mutex
 	inside   map[string][]section
 	tokens   map[string]int64
-	runs     map[string]int
+	runs     map[string]int // of each Once key that was asked for, apart from those that did nothing
 	sections int
 	losses   int
 }
@@ -60,10 +60,10 @@ func (w *witness) leave(key string, s section) {
 	}
 }
 
-func (w *witness) ran(key string) {
+func (w *witness) ran(key string, times int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.runs[key]++; w.runs[key] > 1 {
+	if w.runs[key] += times; w.runs[key] > 1 {
 		w.t.Errorf("%s ran twice", key)
 	}
 }
@@ -99,7 +99,14 @@ func TestLockersKeepTheirPromisesInAStorm(t *testing.T) {
 			}
 			wg.Wait()
 			pass(3 * shortLease)
+			for key, runs := range w.runs {
+				_, replayed, err := lockers[0].Once(t.Context(), key, nil, func(context.Context) ([]byte, error) { return nil, nil })
+				if err != nil || replayed != (runs == 1) {
+					t.Errorf("after %d runs of %s, a retry got replayed %v and error %v", runs, key, replayed, err)
+				}
+			}
 			for _, l := range lockers {
+				want(t, "waiters", l.Snapshot().Waiters, 0)
 				for _, key := range propertyKeys {
 					wantFree(t, l, key)
 				}
@@ -139,9 +146,14 @@ func work(w *witness, l *core.Locker, r *rand.Rand) {
 	}
 	if r.IntN(4) == 0 {
 		key := fmt.Sprint("once-", time.Now().Unix(), "-", r.IntN(3))
+		w.ran(key, 0)
 		result, _, err := l.Once(ctx, key, nil, func(context.Context) ([]byte, error) {
-			w.ran(key)
+			w.ran(key, 1)
 			time.Sleep(busy)
+			if r.IntN(2) == 0 {
+				w.ran(key, -1)
+				return nil, core.Retryable(errRefused)
+			}
 			return []byte(key), nil
 		}, core.AwaitResult(pick(r, spans)))
 		if err == nil && string(result) != key {
