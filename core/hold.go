@@ -48,7 +48,7 @@ func (h *hold) expectSignalsLocked() {
 }
 
 // acquire returns when h is granted or refused. After an error h may still hold the
-// key, and the caller must give it back.
+// key or be releasing a ticket, so [Guard.giveBack] must follow.
 func (h *hold) acquire(ctx context.Context) error {
 	if ctx.Err() != nil {
 		h.Arrived = h.guard.locker.clock()
@@ -137,18 +137,16 @@ func (h *hold) mustAwaitLocked() bool {
 
 // await blocks until a waiting hold is decided, and withdraws it if ctx ends first.
 func (h *hold) await(ctx context.Context) {
-	if done := ctx.Done(); done == nil {
+	done := ctx.Done()
+	if done == nil {
 		<-h.wake
-	} else {
-		select {
-		case <-h.wake:
-		case <-done:
-			h.withdraw(errs.FromContext(ctx))
-			<-h.wake
-		}
+		return
 	}
-	if h.releasing {
-		awaitBriefly(h)
+	select {
+	case <-h.wake:
+	case <-done:
+		h.withdraw(errs.FromContext(ctx))
+		<-h.wake
 	}
 }
 

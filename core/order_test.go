@@ -207,3 +207,15 @@ func TestUnlockOfSeveralKeysHasOneTimeLimit(t *testing.T) {
 		want(t, "time", time.Since(start), 2500*time.Millisecond)
 	})
 }
+
+func TestALockAllThatFailsWaitsOnceForASilentStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k, l, rival := pair(t)
+		mustLock(t, t.Context(), rival, "k")
+		c := call(t.Context(), func(ctx context.Context) (*core.Guard, error) { return l.LockAll(ctx, []string{"j", "k"}) })
+		k.cut(blackHole)
+		c.cancel()
+		pass(20 * time.Millisecond)
+		wantErr(t, c.returned(t), context.Canceled)
+	})
+}

@@ -47,11 +47,12 @@ func (g *Guard) Unlock() error {
 // giveBack unlocks whatever a failed call had got. The last hold may have been refused.
 func (g *Guard) giveBack(holds []hold) {
 	g.end()
+	granted := holds
 	if last := &holds[len(holds)-1]; last.entry == nil || last.Err != nil {
-		holds = holds[:len(holds)-1]
+		granted = holds[:len(holds)-1]
 	}
-	unlockAll(holds, false)
-	awaitBriefly(releasing(holds)...)
+	unlockAll(granted, false)
+	awaitBriefly(holds)
 }
 
 // unlockAll unlocks granted holds, whose releases then run side by side. It returns
@@ -103,7 +104,7 @@ func (h *hold) unlock(mayCall bool) (at time.Duration, handedOn, call bool) {
 // awaitReleases returns the result of Unlock.
 func (g *Guard) awaitReleases() (err error) {
 	if g.is(lost) {
-		awaitBriefly(releasing(g.holds)...)
+		awaitBriefly(g.holds)
 		return ErrLost
 	}
 	var expiry <-chan struct{}
@@ -138,22 +139,17 @@ func (h *hold) releaseResult(expiry <-chan struct{}) error {
 	return h.released
 }
 
-func releasing(holds []hold) (those []*hold) {
+// awaitBriefly gives the holds' releases a moment to end, for a caller who has failed already.
+func awaitBriefly(holds []hold) {
+	var limit <-chan time.Time
 	for i := range holds {
-		if holds[i].releasing {
-			those = append(those, &holds[i])
+		h := &holds[i]
+		if !h.releasing {
+			continue
 		}
-	}
-	return those
-}
-
-// awaitBriefly gives releases a moment to end, for a caller who has failed already.
-func awaitBriefly(holds ...*hold) {
-	if len(holds) == 0 {
-		return
-	}
-	limit := time.After(lease.WithdrawalWait)
-	for _, h := range holds {
+		if limit == nil {
+			limit = time.After(lease.WithdrawalWait)
+		}
 		select {
 		case <-h.wake:
 		case <-limit:
