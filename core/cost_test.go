@@ -33,12 +33,30 @@ func lockAndUnlock(tb testing.TB, l *core.Locker) {
 	}
 }
 
-// Every back end is called in this way, so these are all that core adds to a section:
-// the guard, and three for the context in which the store is asked.
-// Telemetry without a provider makes none.
-func TestAnUncontendedSectionAllocatesFourTimes(t *testing.T) {
-	l := newLocker(t, basic{core.InProcess()})
-	want(t, "allocations", testing.AllocsPerRun(1000, func() { lockAndUnlock(t, l) }), 4)
+// watchful is a back end that looks at its context, as one that does I/O must.
+type watchful struct{ core.Backend }
+
+type watchfulSession struct{ core.Session }
+
+func (b watchful) Open(s core.Settings) (core.Session, error) {
+	session, err := b.Backend.Open(s)
+	return watchfulSession{session}, err
+}
+
+func (s watchfulSession) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
+	if err := ctx.Err(); err != nil {
+		return core.AcquireResult{}, err
+	}
+	return s.Session.Acquire(ctx, req)
+}
+
+// Core adds the guard and the context of the acquire, and two more once the back end
+// looks at that. Telemetry without a provider adds none.
+func TestAnUncontendedSectionAllocatesAtMostFourTimes(t *testing.T) {
+	for allocations, b := range map[float64]core.Backend{2: core.InProcess(), 4: watchful{core.InProcess()}} {
+		l := newLocker(t, b)
+		want(t, "allocations", testing.AllocsPerRun(1000, func() { lockAndUnlock(t, l) }), allocations)
+	}
 }
 
 func TestAWaiterCostsUnderAKibibyteAndNoGoroutine(t *testing.T) {

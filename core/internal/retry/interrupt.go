@@ -17,8 +17,7 @@ type Interrupt struct {
 	mu     sync.Mutex
 	caller context.Context
 	fired  bool
-	cancel context.CancelFunc // of the try that is running, if any
-	due    time.Time          // when that try's time is up
+	try    *tryContext // that is running, if any
 
 	// The timer is left running from try to try, since nearly all end long before it fires.
 	timer   *time.Timer
@@ -36,9 +35,8 @@ func (i *Interrupt) Reset(caller context.Context) {
 func (i *Interrupt) Fire() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.fired = true; i.cancel != nil {
-		i.cancel()
-	}
+	i.fired = true
+	i.endTryLocked()
 }
 
 // run makes one try within the limit. Unless i is nil, it can end the try sooner.
@@ -46,68 +44,95 @@ func (i *Interrupt) run(limit *TimeLimit, call Call) error {
 	if i == nil {
 		return call.recovering(limit.Context())
 	}
-	caller := i.caller
-	ctx, cancel := context.WithCancel(caller)
-	defer cancel()
-	due := time.Now().Add(limit.length)
-	if caller.Err() != nil || !i.begin(cancel, due) {
+	try := &tryContext{interrupt: i, due: time.Now().Add(limit.length)}
+	if i.caller.Err() != nil || !i.begin(try) {
 		return ErrInterrupted
 	}
-	err := call.recovering(&tryContext{ctx, due})
-	if fired := i.end(); err != nil && (fired || caller.Err() != nil) {
+	err := call.recovering(try)
+	if fired := i.end(); err != nil && (fired || i.caller.Err() != nil) {
 		return ErrInterrupted
 	}
 	return err
 }
 
-func (i *Interrupt) begin(cancel context.CancelFunc, due time.Time) bool {
+func (i *Interrupt) begin(try *tryContext) bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.fired {
 		return false
 	}
-	if i.cancel, i.due = cancel, due; i.firesAt.IsZero() || due.Before(i.firesAt) {
+	if i.try = try; i.firesAt.IsZero() || try.due.Before(i.firesAt) {
 		i.armLocked()
 	}
 	return true
 }
 
-func (i *Interrupt) armLocked() {
-	if i.firesAt = i.due; i.timer == nil {
-		i.timer = time.AfterFunc(time.Until(i.due), i.expire)
-	} else {
-		i.timer.Reset(time.Until(i.due))
-	}
-}
-
 func (i *Interrupt) end() (fired bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	i.cancel = nil
+	i.endTryLocked()
 	return i.fired
+}
+
+func (i *Interrupt) endTryLocked() {
+	if i.try != nil && i.try.cancel != nil {
+		i.try.cancel()
+	}
+	i.try = nil
+}
+
+func (i *Interrupt) armLocked() {
+	if i.firesAt = i.try.due; i.timer == nil {
+		i.timer = time.AfterFunc(time.Until(i.firesAt), i.expire)
+	} else {
+		i.timer.Reset(time.Until(i.firesAt))
+	}
 }
 
 func (i *Interrupt) expire() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	switch i.firesAt = (time.Time{}); {
-	case i.cancel == nil:
-	case time.Now().Before(i.due): // it was set for an earlier try
+	if i.firesAt = (time.Time{}); i.try != nil && time.Now().Before(i.try.due) { // it was set for an earlier try
 		i.armLocked()
-	default:
-		i.cancel()
+	} else {
+		i.endTryLocked()
 	}
 }
 
 // A tryContext shows a back end the try's deadline in place of the caller's, and none
 // of the caller's values: the call is made for all who wait, and may outlive its caller.
 type tryContext struct {
-	context.Context
-	due time.Time
+	interrupt *Interrupt
+	due       time.Time
+
+	// These are made when the back end first looks, since a child costs the caller's
+	// context several allocations. The interrupt's mutex guards them.
+	ctx    context.Context
+	cancel context.CancelFunc
 }
 
+func (c *tryContext) cancelable() context.Context {
+	i := c.interrupt
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	switch {
+	case c.ctx != nil:
+	case i.try == c:
+		c.ctx, c.cancel = context.WithCancel(i.caller)
+	default: // the try is over
+		c.ctx, c.cancel = context.WithCancel(context.Background())
+		c.cancel()
+	}
+	return c.ctx
+}
+
+func (c *tryContext) Done() <-chan struct{}       { return c.cancelable().Done() }
+func (c *tryContext) Err() error                  { return c.cancelable().Err() }
 func (c *tryContext) Deadline() (time.Time, bool) { return c.due, true }
 func (c *tryContext) Value(any) any               { return nil }
 
 // AfterFunc lets package context derive from c without a goroutine.
-func (c *tryContext) AfterFunc(f func()) func() bool { return context.AfterFunc(c.Context, f) }
+func (c *tryContext) AfterFunc(f func()) func() bool { return context.AfterFunc(c.cancelable(), f) }
+
+// String keeps package fmt out of fields that a mutex guards.
+func (c *tryContext) String() string { return "tierlock.storeCall" }
