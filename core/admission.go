@@ -42,7 +42,7 @@ func (w *waiterLimits) excess(forKey int, inAll int64) error {
 // is one too many, the last in its queue is refused, which is h unless others came
 // while it was waiting to hear from the store.
 func (e *entry) countWaiterLocked(h *hold, now keylock.Now) {
-	h.opposed = true
+	h.blocked = true
 	e.contendedLocked()
 	limits, queue := &e.locker.waiters, e.machine.QueueOf(&h.Request)
 	var err error
@@ -78,7 +78,7 @@ func (e *entry) uncountWaiterLocked(h *hold) {
 
 // refusalLocked returns h's error as its caller gets it.
 func (e *entry) refusalLocked(h *hold) error {
-	if errors.Is(h.Err, ErrBusy) && !h.opposed {
+	if errors.Is(h.Err, ErrBusy) && !h.blocked {
 		e.contendedLocked()
 	}
 	return e.withEstimateLocked(h.Err, h.Decided)

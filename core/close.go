@@ -35,7 +35,7 @@ func (l *Locker) Close(ctx context.Context) error {
 		}
 		grace, cancel := context.WithTimeout(l.ctx, closeGrace)
 		defer cancel()
-		l.drain(grace, l.settled)
+		l.drain(grace, l.noCalls)
 	}
 	l.shutdown.Do(func() { err = errors.Join(err, l.stop()) })
 	return err
@@ -70,11 +70,11 @@ func (l *Locker) idle() bool {
 	return l.table.empty() && l.onces.Idle() && !l.locks.Pending() && !l.records.Pending()
 }
 
-// settled reports whether no call about a lock or a Once key is on its way to the store.
-func (l *Locker) settled() bool {
-	settled := l.onces.Settled()
-	l.table.each(func(e *entry) { settled = settled && !e.machine.Calling() })
-	return settled
+// noCalls reports whether no call about a lock or a Once key is on its way to the store.
+func (l *Locker) noCalls() bool {
+	calling := l.onces.Calling()
+	l.table.each(func(e *entry) { calling = calling || e.machine.Calling() })
+	return !calling
 }
 
 // abandon tells everyone who is still running, and counts them.

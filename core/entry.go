@@ -25,16 +25,16 @@ type entry struct {
 
 // keyState is the part of an entry that is zero when it is retired.
 type keyState struct {
-	key     string
-	call    ticketCall    // in flight; its goroutine reads it with no mutex
-	caller  *hold         // whose goroutine is making that call to acquire, if any
-	tickAt  time.Duration // when the timer fires, or zero
-	waiters int           // who count against the limit for one key
-	opener  *hold         // who is not counted yet, as the key may be free
-	readers int           // optimistic reads in progress
-	writes  int64         // exclusive grants, for those reads to compare
-	usage   usage
-	past    telemetry.PastHolders
+	key       string
+	call      ticketCall    // in flight; its goroutine reads it with no mutex
+	caller    *hold         // whose goroutine is making that call to acquire, if any
+	tickAt    time.Duration // when the timer fires, or zero
+	waiters   int           // who count against the limit for one key
+	uncounted *hold         // who is not counted yet, as the key may be free
+	readers   int           // optimistic reads in progress
+	writes    int64         // exclusive grants, for those reads to compare
+	usage     usage
+	past      telemetry.PastHolders
 }
 
 func newEntry(l *Locker, s *shard) *entry {
@@ -46,17 +46,17 @@ func newEntry(l *Locker, s *shard) *entry {
 // stepLocked follows every event. It passes on what the machine has decided, and
 // leaves the call to the store that is due, if any, to a goroutine.
 func (e *entry) stepLocked(now keylock.Now) {
-	if e.settleLocked(now) {
+	if e.nextCallLocked(now) {
 		e.startCallLocked()
 	}
 }
 
-// settleLocked is stepLocked, but only reports whether e.call is due. A caller who
+// nextCallLocked is stepLocked, but only reports whether e.call is due. A caller who
 // would wait for that call anyway makes it, which saves two goroutine switches.
-func (e *entry) settleLocked(now keylock.Now) (call bool) {
+func (e *entry) nextCallLocked(now keylock.Now) (call bool) {
 	e.machine.Effects(e.applyLocked)
-	if h := e.opener; h != nil && !e.machine.Unopposed(&h.Request) {
-		if e.opener = nil; h.Waiting() {
+	if h := e.uncounted; h != nil && !e.machine.AwaitsOnlyStore(&h.Request) {
+		if e.uncounted = nil; h.Waiting() {
 			e.countWaiterLocked(h, now)
 			e.machine.Effects(e.applyLocked)
 		}
@@ -139,7 +139,7 @@ func (e *entry) decidedLocked(h *hold, effect *keylock.Effect[*hold]) {
 	}
 	if trace := &h.guard.trace; trace.On() {
 		d := telemetry.Decision{
-			Granted: h.Err == nil, Opposed: h.opposed, RemoteHolder: effect.RemoteHolder,
+			Granted: h.Err == nil, Blocked: h.blocked, RemoteHolder: effect.RemoteHolder,
 			Arrived: h.Arrived, LeaseWait: h.LeaseWaitStart, Now: h.Decided,
 		}
 		if effect.LocalHolder != nil {

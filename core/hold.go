@@ -26,7 +26,7 @@ type hold struct {
 	timer     *time.Timer // armed only when the deadline is near
 	released  error       // the outcome of that release
 	releasing bool        // that signal is still to be received
-	opposed   bool        // somebody was in its way
+	blocked   bool        // somebody was in its way
 	counted   bool        // against the limits on waiters
 }
 
@@ -93,14 +93,14 @@ func (h *hold) arrive(ctx context.Context) (call, await bool) {
 	e.machine.Arrive(&h.Request, now)
 	if h.Waiting() {
 		h.armLocked(now.Time)
-		if e.machine.Unopposed(&h.Request) {
-			e.opener = h
+		if e.machine.AwaitsOnlyStore(&h.Request) {
+			e.uncounted = h
 		} else {
 			e.countWaiterLocked(h, now)
 		}
 	}
-	if e.settleLocked(now) {
-		if e.opener == h && !e.call.releases() {
+	if e.nextCallLocked(now) {
+		if e.uncounted == h && !e.call.releases() {
 			e.caller = h
 			e.interrupt.Reset(ctx)
 			return true, false
@@ -196,7 +196,7 @@ func (h *hold) describe() telemetry.Lock {
 func (h *hold) reportWait(index int, err error) {
 	w := telemetry.Wait{
 		Lock: h.describe(), Index: index, Depth: int(h.Depth), Arrived: h.Arrived, Local: h.Decided - h.Arrived,
-		Opposed: h.opposed, Leased: h.Leased, ForBatch: h.guard.forBatch, Err: err,
+		Blocked: h.blocked, Leased: h.Leased, ForBatch: h.guard.forBatch, Err: err,
 		Handoff: err == nil && !h.Leased && h.Outer == nil && !h.Degraded,
 	}
 	if h.Leased {

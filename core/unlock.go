@@ -89,7 +89,7 @@ func (h *hold) unlock(mayCall bool) (at time.Duration, handedOn, call bool) {
 	}
 	releasing := e.machine.Unlock(&h.Request, now)
 	handedOn = queue.NumWaiters() < waiters
-	if e.settleLocked(now) {
+	if e.nextCallLocked(now) {
 		if releasing && mayCall {
 			return now.Time, handedOn, true
 		}

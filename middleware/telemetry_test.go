@@ -1,6 +1,7 @@
 package middleware_test
 
 import (
+	"context"
 	"math"
 	"net/http"
 	"net/http/httptest"
@@ -76,10 +77,12 @@ func (s stack) oneRequest(ls ...layer) func() {
 	body := strings.NewReader(`{"n":1}`)
 	original, w := httptest.NewRequest(http.MethodPost, "/products/42/buy", body), sink{}
 	return func() {
-		r := *original
+		ctx, cancel := context.WithCancel(context.Background()) // as a server's request has
+		defer cancel()
+		r := original.WithContext(ctx)
 		body.Reset(`{"n":1}`)
 		clear(w)
-		h.ServeHTTP(w, &r)
+		h.ServeHTTP(w, r)
 	}
 }
 

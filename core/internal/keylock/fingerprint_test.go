@@ -74,7 +74,7 @@ func (f *fingerprint) callers(w *world) {
 		f.request(r.Outer)
 		f.queue(r.inner)
 		if c.status == waits {
-			f.flags(c.try, c.localOnOutage, c.opposed, c.try && r.Arrived <= w.call.sent)
+			f.flags(c.try, c.localOnOutage, c.blocked, c.try && r.Arrived <= w.call.sent)
 			continue
 		}
 		f.flags(c.degraded, c.revoked, c.told, r.Degraded, r.lost)

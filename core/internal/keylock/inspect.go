@@ -36,9 +36,9 @@ func (k *Key[T]) QueuedInStore() bool {
 	return t != nil && t.queued
 }
 
-// Unopposed reports whether r is waiting only to hear from the store, with nobody
+// AwaitsOnlyStore reports whether r is waiting only to hear from the store, with nobody
 // known to be in its way.
-func (k *Key[T]) Unopposed(r *Request[T]) bool {
+func (k *Key[T]) AwaitsOnlyStore(r *Request[T]) bool {
 	return k.queue.Front() == r && k.queue.Admits(r.Mode) && !k.QueuedInStore()
 }
 

@@ -200,6 +200,6 @@ func (w *world) finished() bool { return w.key.Next().Idle && len(w.stored) == 0
 // has gone wrong, that is only so in a store which does not say when the rival has left.
 func (w *world) checkMustWait() {
 	if front := w.front(nobody); front != nobody && w.spent.faults == 0 {
-		require(w.store.notices == noNotices && w.callers[front].opposed, "a caller waits for a poll with nobody in its way")
+		require(w.store.notices == noNotices && w.callers[front].blocked, "a caller waits for a poll with nobody in its way")
 	}
 }

@@ -56,7 +56,7 @@ type caller struct {
 	revoked       bool
 	told          bool // to stop
 	awaitsRelease bool
-	opposed       bool   // while it waited, the store had a ticket that the process could not remove
+	blocked       bool   // while it waited, the store had a ticket that the process could not remove
 	first, cover  uint64 // the tickets that it started under and now runs under, if it is outermost
 }
 
@@ -141,17 +141,17 @@ func (w *world) down() bool { return w.outage || w.failedLately }
 
 func (w *world) observeArrival(i int, as role, outer int) {
 	// What the store last said about a ticket that waits is taken to hold for a newcomer too.
-	opposed := slices.ContainsFunc(w.callers[:i], func(c caller) bool {
-		return c.status == waits && c.opposed && (!c.try || w.call.MayQueue)
+	blocked := slices.ContainsFunc(w.callers[:i], func(c caller) bool {
+		return c.status == waits && c.blocked && (!c.try || w.call.MayQueue)
 	})
-	w.callers[i] = caller{role: as, outer: outer, status: waits, opposed: opposed}
+	w.callers[i] = caller{role: as, outer: outer, status: waits, blocked: blocked}
 }
 
 // observeStore follows every event.
 func (w *world) observeStore() {
 	if slices.ContainsFunc(w.stored, func(t storedTicket) bool { return t.stray || w.openTicket(t.id) == nil }) {
 		for i := range w.spent.callers {
-			w.callers[i].opposed = true
+			w.callers[i].blocked = true
 		}
 	}
 }
@@ -260,7 +260,7 @@ func (w *world) observeBusy(i int) {
 		return
 	}
 	busyInStore.reach()
-	require(c.outer == nobody && c.opposed, "a TryLock is refused with nobody in its way")
+	require(c.outer == nobody && c.blocked, "a TryLock is refused with nobody in its way")
 }
 
 func (w *world) observeLoss(i int, why lease.Loss) {

@@ -212,16 +212,16 @@ func (t *Table) Idle() bool {
 	return len(t.keys) == 0
 }
 
-// Settled reports whether no claim, withdrawal or save is under way.
-func (t *Table) Settled() bool {
+// Calling reports whether a claim, a withdrawal or a save is under way.
+func (t *Table) Calling() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, s := range t.keys {
 		if s.claiming || s.attempt != nil && s.attempt.returned.Load() {
-			return false
+			return true
 		}
 	}
-	return true
+	return false
 }
 
 // Abandon tells the running attempts to stop, and counts them. No more will start.

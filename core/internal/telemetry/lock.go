@@ -127,7 +127,7 @@ type Wait struct {
 	Depth        int
 	Arrived      time.Duration
 	Local, Lease time.Duration // how long it waited in each tier
-	Opposed      bool          // somebody was in its way
+	Blocked      bool          // somebody was in its way
 	Leased       bool          // it waited for the store
 	Handoff      bool
 	ForBatch     bool // the batch's callers report their own refusals
@@ -140,7 +140,7 @@ func (o *Observer) Waited(t *LockTrace, w *Wait) {
 	const tracedKeys = 16
 	ctx := context.Background()
 	if t.spans != nil {
-		if ctx = t.spans.parent; w.Opposed || w.Err != nil || w.Index < tracedKeys {
+		if ctx = t.spans.parent; w.Blocked || w.Err != nil || w.Index < tracedKeys {
 			o.traceWait(t.spans, w)
 		}
 		t.spans.links = waitLinks{}
@@ -148,7 +148,7 @@ func (o *Observer) Waited(t *LockTrace, w *Wait) {
 	if o.metrics.on() {
 		o.metrics.waited(ctx, w)
 	}
-	if w.Opposed {
+	if w.Blocked {
 		o.recent.add(t, w)
 	}
 }

@@ -173,7 +173,7 @@ func (m *metrics) waited(ctx context.Context, w *Wait) {
 	if w.Err != nil && !w.ForBatch {
 		m.refused(ctx, s, w.Err)
 	}
-	if w.Err != nil && !w.Opposed && !w.Leased {
+	if w.Err != nil && !w.Blocked && !w.Leased {
 		return // it never waited
 	}
 	m.wait.Record(ctx, w.Local.Seconds(), s.local...)

@@ -51,7 +51,7 @@ func (p *PastHolders) ForStore() string {
 
 // A Decision is the grant or refusal of a key to a guard that has spans.
 type Decision struct {
-	Granted, Opposed        bool
+	Granted, Blocked        bool
 	Arrived, LeaseWait, Now time.Duration // when it arrived, began to wait for the store, and was decided
 	LocalHolder             *LockTrace    // that still stands in its way, or nil
 	RemoteHolder            string        // as the store names it, or ""
@@ -74,7 +74,7 @@ func (p *PastHolders) Link(t *LockTrace, d Decision) {
 			p.keepLongest(pastHold{remote, d.LeaseWait, d.Now}, d.Arrived)
 		}
 	}
-	if p.holds != nil && d.Opposed {
+	if p.holds != nil && d.Blocked {
 		if p.holds.last.ended >= d.Arrived {
 			links.previous = p.holds.last.span
 		}
