@@ -85,7 +85,7 @@ linters:
         memstore:
           list-mode: strict
           files: ["**/core/internal/memstore/*.go", "!$test"]
-          allow: [$gostd, github.com/tierlock/tierlock/core/internal/rwqueue$]
+          allow: [$gostd, github.com/tierlock/tierlock/core/internal/record$, github.com/tierlock/tierlock/core/internal/rwqueue$]
         hooks:
           list-mode: strict
           files: ["**/core/internal/hooks/*.go", "!$test"]

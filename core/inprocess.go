@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tierlock/tierlock/core/internal/memstore"
+	"github.com/tierlock/tierlock/core/internal/record"
 	"github.com/tierlock/tierlock/core/internal/rwqueue"
 )
 
@@ -60,7 +61,7 @@ func (s memorySession) Validate(_ context.Context, key string, stamp int64) (boo
 func (s memorySession) Swap(_ context.Context, reqs []SwapRequest) []SwapResult {
 	results := make([]SwapResult, len(reqs))
 	for i, req := range reqs {
-		results[i] = SwapResult(s.store.Swap(memstore.SwapRequest(req)))
+		results[i] = SwapResult(s.store.Swap(record.SwapRequest(req)))
 	}
 	return results
 }

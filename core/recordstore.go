@@ -6,40 +6,41 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core/internal/once"
+	"github.com/tierlock/tierlock/core/internal/record"
 	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
 // A recordStore is a store as package once sees it.
 type recordStore struct{ *store }
 
-func (s recordStore) Swap(req once.SwapRequest) (res once.SwapResult, sent time.Duration) {
+func (s recordStore) Swap(req record.SwapRequest) (res record.SwapResult, sent time.Duration) {
 	err := s.Do(func(ctx context.Context) error {
 		sent = s.locker.clock()
 		res = s.swap(ctx, req)
 		return res.Err
 	})
 	if err != nil {
-		res = once.SwapResult{Err: err}
+		res = record.SwapResult{Err: err}
 	}
 	return res, sent
 }
 
 func (s recordStore) Later(d time.Duration, task func(once.SwapFunc) error) {
 	s.Enqueue(d, func(ctx context.Context) error {
-		return task(func(req once.SwapRequest) once.SwapResult { return s.swap(ctx, req) })
+		return task(func(req record.SwapRequest) record.SwapResult { return s.swap(ctx, req) })
 	})
 }
 
-func (s recordStore) swap(ctx context.Context, req once.SwapRequest) once.SwapResult {
-	res := once.SwapResult{Err: errMiscount}
+func (s recordStore) swap(ctx context.Context, req record.SwapRequest) record.SwapResult {
+	res := record.SwapResult{Err: errMiscount}
 	if results := s.recorder.Swap(ctx, []SwapRequest{SwapRequest(req)}); len(results) == 1 {
-		res = once.SwapResult(results[0])
+		res = record.SwapResult(results[0])
 	}
 	res.Err = s.called(ctx, telemetry.Swap, res.Err)
 	return res
 }
 
-func (s recordStore) Renew(reqs []once.SwapRequest) (results []once.SwapResult) {
+func (s recordStore) Renew(reqs []record.SwapRequest) (results []record.SwapResult) {
 	swaps := make([]SwapRequest, len(reqs))
 	for i, req := range reqs {
 		swaps[i] = SwapRequest(req)
@@ -50,7 +51,7 @@ func (s recordStore) Renew(reqs []once.SwapRequest) (results []once.SwapResult) 
 			return errMiscount
 		}
 		for _, res := range answers {
-			results, failed = append(results, once.SwapResult(res)), cmp.Or(failed, res.Err)
+			results, failed = append(results, record.SwapResult(res)), cmp.Or(failed, res.Err)
 		}
 		return failed
 	})

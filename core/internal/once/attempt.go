@@ -60,8 +60,8 @@ func (a *Attempt) IsRerun() bool { return a.rerun }
 func (a *Attempt) claimLasts() time.Duration { return time.Duration(a.table.Lease) + a.Retention }
 
 // renewal writes the claim, or prolongs it.
-func (a *Attempt) renewal() SwapRequest {
-	return SwapRequest{Key: a.Key, Old: a.claim, New: a.claim, Live: true, Keep: a.claimLasts()}
+func (a *Attempt) renewal() record.SwapRequest {
+	return record.SwapRequest{Key: a.Key, Old: a.claim, New: a.claim, Live: true, Keep: a.claimLasts()}
 }
 
 // start makes a claimed attempt the key's running one. It reports false if the table
@@ -101,10 +101,10 @@ func (a *Attempt) Run(ctx context.Context, fn func(context.Context) ([]byte, err
 }
 
 // ending returns the request that replaces the claim, and the record that it writes.
-func (a *Attempt) ending(state record.State, result []byte) (SwapRequest, *lookup) {
+func (a *Attempt) ending(state record.State, result []byte) (record.SwapRequest, *lookup) {
 	saved := &lookup{Record: a.running.Record}
 	saved.State, saved.Result = state, result
-	req := SwapRequest{Key: a.Key, Old: a.claim, Keep: a.Retention}
+	req := record.SwapRequest{Key: a.Key, Old: a.claim, Keep: a.Retention}
 	if state == record.Released && a.rerun {
 		saved.State = record.Failed // the attempt before this one is as unknown as ever
 	} else if state == record.Released {
@@ -141,7 +141,7 @@ func (a *Attempt) finish(ctx context.Context, state record.State, result []byte)
 }
 
 // save reports whether the store now has the record.
-func (a *Attempt) save(req SwapRequest, saved *lookup) bool {
+func (a *Attempt) save(req record.SwapRequest, saved *lookup) bool {
 	t := a.table
 	giveUp := t.now() + min(max(time.Duration(t.Lease), minSaveWait), maxSaveWait)
 	res, sent := t.Store.Swap(req)
@@ -168,7 +168,7 @@ func (a *Attempt) save(req SwapRequest, saved *lookup) bool {
 
 // saveLater has req sent when the store is back. A result may be large, so it is not
 // kept for as long as the news that the key is free.
-func (a *Attempt) saveLater(req SwapRequest, state record.State) {
+func (a *Attempt) saveLater(req record.SwapRequest, state record.State) {
 	within := a.claimLasts()
 	if state != record.Released {
 		within = min(within, lateSave)

@@ -156,7 +156,7 @@ func (a *Attempt) withdraw() {
 	store := a.table.Store
 	err := store.Outage()
 	if err == nil {
-		err = a.writeWithdrawal(func(req SwapRequest) SwapResult {
+		err = a.writeWithdrawal(func(req record.SwapRequest) record.SwapResult {
 			res, _ := store.Swap(req)
 			return res
 		})

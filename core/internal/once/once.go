@@ -25,33 +25,16 @@ import (
 	"github.com/tierlock/tierlock/core/internal/tasks"
 )
 
-// A SwapRequest has the fields of core.SwapRequest.
-type SwapRequest struct {
-	Key      string
-	Old, New []byte
-	Live     bool
-	Keep     time.Duration
-}
-
-// A SwapResult has the fields of core.SwapResult.
-type SwapResult struct {
-	Err     error
-	Swapped bool
-	Data    []byte
-	Live    bool
-	Keep    time.Duration
-}
-
 // A SwapFunc carries out one request.
-type SwapFunc func(SwapRequest) SwapResult
+type SwapFunc func(record.SwapRequest) record.SwapResult
 
 // A Store keeps the records. Its calls end by themselves, within a time limit.
 type Store interface {
 	// Swap also returns a time before the try that was answered was sent. Its
 	// error matches errs.ErrUnavailable if trying later may help.
-	Swap(SwapRequest) (res SwapResult, sent time.Duration)
+	Swap(record.SwapRequest) (res record.SwapResult, sent time.Duration)
 	// Renew makes one try at all the requests, and returns a result for each or none.
-	Renew([]SwapRequest) []SwapResult
+	Renew([]record.SwapRequest) []record.SwapResult
 	// Later repeats task in the background until it returns nil, for up to d.
 	Later(d time.Duration, task func(SwapFunc) error)
 	// Outage returns an error while the store is known to be down.

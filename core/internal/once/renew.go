@@ -5,6 +5,7 @@ import (
 
 	"github.com/tierlock/tierlock/core/internal/errs"
 	"github.com/tierlock/tierlock/core/internal/lease"
+	"github.com/tierlock/tierlock/core/internal/record"
 )
 
 // Tick renews the running attempts that are due, in one batch, and tells those whose
@@ -35,7 +36,7 @@ func (t *Table) Tick() (running bool) {
 }
 
 func (t *Table) renew(attempts []*Attempt) {
-	reqs := make([]SwapRequest, len(attempts))
+	reqs := make([]record.SwapRequest, len(attempts))
 	for i, a := range attempts {
 		reqs[i] = a.renewal()
 	}
