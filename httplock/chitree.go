@@ -3,6 +3,7 @@ package httplock
 import (
 	"net/http"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -76,10 +77,7 @@ func cached[T any](m *sync.Map, key string, find func() T) T {
 // look into, and not to an ordinary handler with a wildcard.
 func hidesRoutes(root chi.Routes, pattern string) (hides bool) {
 	_ = chi.Walk(root, func(_, route string, h http.Handler, _ ...func(http.Handler) http.Handler) error {
-		if route == pattern {
-			name := funcName(h)
-			hides = hides || strings.Contains(name, "(*Mux).Mount") || strings.Contains(name, "StripPrefix")
-		}
+		hides = hides || route == pattern && routesFurther(h)
 		return nil
 	})
 	return hides
@@ -98,12 +96,19 @@ func (at chiPosition) lookAhead(root chi.Routes, entered []string) chiAhead {
 			later = append(later, names[slices.Index(names, ownName()):]...)
 		}
 	}
-	names := strings.Join(later, " ")
 	return chiAhead{
 		onlyRoutes:    len(later) == 0 && onlyRoutes(router),
-		rewrites:      strings.Contains(names, "Rewrite"),
-		cutsExtension: strings.Contains(names, "URLFormat"),
+		rewrites:      slices.ContainsFunc(later, rewriter.MatchString),
+		cutsExtension: slices.ContainsFunc(later, urlFormat.MatchString),
 	}
+}
+
+var rewriter, urlFormat = funcCalled("Rewrite"), funcCalled("URLFormat")
+
+// funcCalled matches word only in the last function of a name, since inlining
+// puts its callers before it.
+func funcCalled(word string) *regexp.Regexp {
+	return regexp.MustCompile(word + `\w*(\.func\d+|\.\d+|-fm)*$`)
 }
 
 func ownName() string { return funcName(wrapper{}.wrap) }
@@ -134,6 +139,9 @@ func descend(router chi.Routes, patterns []string) chi.Routes {
 func onlyRoutes(router chi.Routes) bool {
 	mux, ok := router.(*chi.Mux)
 	if !ok || funcName(mux.NotFoundHandler()) != funcName(http.NotFound) {
+		return false
+	}
+	if !strings.Contains(funcName(mux.MethodNotAllowedHandler()), "methodNotAllowedHandler") { // chi's own
 		return false
 	}
 	return !slices.ContainsFunc(mux.Routes(), func(r chi.Route) bool {

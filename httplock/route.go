@@ -2,6 +2,7 @@ package httplock
 
 import (
 	"net/http"
+	"net/http/httputil"
 	"net/url"
 	"reflect"
 	"regexp"
@@ -51,10 +52,27 @@ func muxRest(route middleware.Route, next http.Handler, r *http.Request) string 
 	switch {
 	case len(route.Params) == 0 && strings.HasSuffix(route.Pattern, "/"):
 		return strings.Trim(strings.TrimPrefix(r.URL.Path, route.Pattern), "/")
-	case strings.HasSuffix(route.Pattern, "...}") && strings.Contains(funcName(next), "StripPrefix"):
+	case strings.HasSuffix(route.Pattern, "/") && routesFurther(next):
+		segments := strings.SplitN(r.URL.EscapedPath(), "/", strings.Count(route.Pattern, "/")+1)
+		return unescape(strings.Trim(segments[len(segments)-1], "/"))
+	case len(route.Params) > 0 && (strings.HasSuffix(route.Pattern, "...}") || strings.HasSuffix(route.Pattern, "*")) && routesFurther(next):
 		return route.Params[len(route.Params)-1].Value
 	}
 	return ""
+}
+
+// routesFurther reports whether h is known to hand requests on to routes of its
+// own. Other frameworks are told by name, so that this package imports none.
+func routesFurther(h http.Handler) bool {
+	switch h.(type) {
+	case *http.ServeMux, chi.Routes, *httputil.ReverseProxy:
+		return true
+	case http.HandlerFunc:
+		name := funcName(h)
+		return strings.Contains(name, "(*Mux).Mount") || strings.Contains(name, "StripPrefix")
+	}
+	name := reflect.TypeOf(h).String()
+	return name == "*gin.Engine" || name == "*echo.Echo" || name == "*mux.Router"
 }
 
 // echoParams reads a pattern in Echo's spelling, which its WrapMiddleware and

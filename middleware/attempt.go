@@ -3,6 +3,7 @@ package middleware
 import (
 	"context"
 	"errors"
+	"net/http"
 	"sync/atomic"
 
 	"github.com/tierlock/tierlock/core"
@@ -21,6 +22,9 @@ type attempt struct {
 	// the client's leaving.
 	decided atomic.Bool
 	void    atomic.Bool // nothing happened
+	refused atomic.Bool // the handler has sent a Refusal, whose status says nothing of what it did before
+
+	inner atomic.Pointer[idempotent] // one further in that has the same key and a WithStoreIf
 }
 
 // IdempotencyKey returns the key that the handler runs under, without quotes.
@@ -45,6 +49,23 @@ func NothingHappened(ctx context.Context) {
 			s.attempt.void.Store(true)
 		}
 	}
+}
+
+// frees reports whether an answer with this status leaves the key free for a fresh
+// run. An unknown status, which is 0, never does.
+func (a *attempt) frees(m *idempotent, status int) bool {
+	switch status {
+	case 0:
+		return false
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusUnauthorized:
+		return true // each tells the client to send the same request again
+	case http.StatusTooManyRequests:
+		if !a.refused.Load() {
+			return true
+		}
+	}
+	inner := a.inner.Load()
+	return m.storeIf != nil && !m.storeIf(status) || inner != nil && !inner.storeIf(status)
 }
 
 // serveInside serves a request whose key a has claimed further out.
@@ -79,8 +100,8 @@ func (a *attempt) detach(parent context.Context) (context.Context, func()) {
 			}
 		}
 		for s := range scopeFrom(parent).all {
-			if s.hold != nil {
-				go watch(s.hold.guard)
+			for _, h := range s.holds {
+				go watch(h.guard)
 			}
 		}
 	})

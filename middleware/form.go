@@ -28,14 +28,15 @@ func Form(name string) Part {
 		if problem, ok := errors.AsType[*Refusal](err); ok && problem.Code != CodeMisconfigured {
 			problem.Detail = subject + " cannot be read. " + problem.Detail
 		}
-		if len(values) == 0 {
+		if err != nil || len(values) == 0 {
 			return nil, err
 		}
 		return slices.Concat(values, r.URL.Query()[name], r.Form[name]), nil
 	})
 }
 
-// formValues reads what net/http's form parser will give the handler.
+// formValues reads what net/http's form parser will give the handler. As
+// there, a malformed URL-encoded form still has its well-formed fields.
 func formValues(r *Request, name string) ([]string, error) {
 	media, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	// After earlier middleware has parsed the form, the handler reads that.
@@ -62,7 +63,7 @@ func formValues(r *Request, name string) ([]string, error) {
 	}
 	form, err := url.ParseQuery(string(data))
 	if err != nil {
-		return nil, refusal(CodeInvalidKey, "The body is not a valid URL-encoded form: it has a bare semicolon, a bad % escape or too many fields.", err)
+		return form[name], refusal(CodeInvalidKey, "The body is not a valid URL-encoded form: it has a bare semicolon, a bad % escape or too many fields.", err)
 	}
 	return form[name], nil
 }

@@ -1,11 +1,13 @@
 package middleware
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tierlock/tierlock/core"
 )
@@ -24,21 +26,24 @@ func unserved(status int) bool {
 	return status == http.StatusNotFound || status == http.StatusMethodNotAllowed || status == http.StatusMovedPermanently
 }
 
-// possibleKeys returns every default key that a hidden route could have. Its last
-// parameter ends at one of the segments that the router left unmatched.
+// possibleKeys returns every default key that a hidden route could have, shortest
+// first. Its last parameter is the mount's, or ends at one of the segments that
+// the router left unmatched.
 func (r Route) possibleKeys(requestPath string) []string {
-	rest, whole := r.Rest, r.resourceKey()
+	rest, whole, mount := r.Rest, foldPath("/"+r.Prefix+requestPath), r
 	if r.NotFound {
 		rest = requestPath
+	} else if key := r.resourceKey(); key != "" && !strings.HasSuffix(r.Pattern, "/") {
+		whole, mount.Params = key, r.Params[:len(r.Params)-1] // the last one is the rest
 	}
-	if whole == "" {
-		whole = foldPath("/" + r.Prefix + requestPath)
+	var keys []string
+	if key := mount.resourceKey(); key != "" {
+		keys = append(keys, key)
 	}
 	if rest = path.Clean("/" + rest); rest == "/" {
-		return nil
+		return keys
 	}
 	matched := strings.Count(whole, "/") - strings.Count(rest, "/")
-	var keys []string
 	for end, depth := 1, 0; end < min(len(whole), core.MaxKeyLen+1) && len(keys) < maxGuessDepth; end++ {
 		if whole[end] == '/' {
 			if depth++; depth > matched {
@@ -58,7 +63,8 @@ func (m *lock) serveHidden(x *exchange) error {
 	if x.route.NotFound && (x.route.MayRewrite || m.rewritten.Load()) {
 		return misconfigured(errRewritten)
 	}
-	keys := x.route.possibleKeys(x.URL.Path)
+	sent := x.URL.Path // a rewrite may change the URL in place
+	keys := x.route.possibleKeys(sent)
 	if len(keys) == 0 {
 		x.pass()
 		return nil
@@ -68,7 +74,7 @@ func (m *lock) serveHidden(x *exchange) error {
 	if err != nil || x.scope.replaced.Load() {
 		return err
 	}
-	if x.route.NotFound && m.missed(x.adapter.Route(), keys) {
+	if x.route.NotFound && m.missed(x.adapter.Route(), x.route.Prefix+sent) {
 		m.rewritten.Store(true)
 		x.logError("tierlock: a request ran without its lock, so from now on requests without a route are refused", errRewritten)
 	} else if status != 0 && !unserved(status) {
@@ -78,19 +84,44 @@ func (m *lock) serveHidden(x *exchange) error {
 	return nil
 }
 
-// missed reports whether the route that a request came to in the end needs a key
-// that it did not hold.
-func (m *lock) missed(final Route, held []string) bool {
-	key := final.resourceKey()
-	return key != "" && (m.sources != nil || !slices.Contains(held, key))
+// acquireGuesses takes the longest key first. The short ones are common to many
+// resources, so a request must not hold them while it waits for its own.
+func (m *lock) acquireGuesses(s *scope, keys []string, opts []core.LockOption) (context.Context, error) {
+	ctx, began := context.Context(s), time.Now()
+	for _, key := range slices.Backward(keys) {
+		// The keys share one wait. Rounding leaves the store time to answer.
+		left := max(m.wait-time.Since(began).Truncate(100*time.Millisecond), 0)
+		opts[1+m.waitAt] = core.Wait(left) // the name comes before m.options
+		guard, err := m.locker.Lock(ctx, key, opts...)
+		if err != nil {
+			return nil, err
+		}
+		h := &hold{guard: guard, parent: ctx, guess: key}
+		s.holds, ctx = append(s.holds, h), h
+	}
+	return ctx, nil
 }
 
-// replaceGuesses frees the keys that an outer Lock took for want of the route.
-// The caller is a Lock that knows better.
+// missed reports whether a request for the path sent was rewritten to a route
+// whose key it did not hold. A path that is merely odd must not count, or one
+// client could have everybody's requests refused.
+func (m *lock) missed(final Route, sent string) bool {
+	key := final.resourceKey()
+	if key == "" || strings.Contains(sent+"/", "/../") {
+		return false
+	}
+	return m.sources != nil || !strings.HasPrefix(foldPath("/"+sent)+"/", strings.TrimSuffix(key, "/")+"/")
+}
+
+// replaceGuesses frees the keys that an outer Lock took for want of the route,
+// apart from the one that it would have taken had it seen this route.
 func (x *exchange) replaceGuesses() {
+	if x.route.NotFound {
+		return // this Lock knows no better
+	}
 	for s := range scopeFrom(x.original.Context()).all {
 		if s.guessed && s.requestURI == x.RequestURI && !s.replaced.Swap(true) {
-			_ = s.hold.release() // a loss ends the context, which fails the caller's own acquire
+			s.releaseExcept(x.route.resourceKey())
 		}
 	}
 }

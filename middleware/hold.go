@@ -3,6 +3,7 @@ package middleware
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,8 +22,11 @@ func Unlock(ctx context.Context) error {
 	var errs []error
 	for s := range innermost.all {
 		// A request that a handler makes to itself leaves that handler's lock alone.
-		if s.hold != nil && s.requestURI == innermost.requestURI {
-			if err := s.hold.release(); !errors.Is(err, core.ErrNotHeld) {
+		if s.requestURI != innermost.requestURI {
+			continue
+		}
+		for _, h := range slices.Backward(s.holds) {
+			if err := h.release(); !errors.Is(err, core.ErrNotHeld) {
 				errs = append(errs, err)
 			}
 		}
@@ -33,11 +37,27 @@ func Unlock(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
+// releaseExcept frees the keys of s early, apart from the guess keep, if any.
+func (s *scope) releaseExcept(keep string) {
+	for _, h := range slices.Backward(s.holds) {
+		if keep == "" || h.guess != keep {
+			_ = h.release() // the Locker logs a failure, and a loss ends the context
+		}
+	}
+}
+
+func (s *scope) endHolds() {
+	for _, h := range slices.Backward(s.holds) {
+		h.end()
+	}
+}
+
 // A hold is the context of a handler under Lock. It behaves as the guard's,
 // except that it survives an early release.
 type hold struct {
 	guard  *core.Guard
 	parent context.Context
+	guess  string // the key, if it is one that a hidden route could have
 
 	mu sync.Mutex
 	// own is made only when somebody waits on the context or releases early.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 
 	"github.com/tierlock/tierlock/core"
 )
@@ -67,7 +66,11 @@ func (m *idempotent) serve(x *exchange) error {
 	for s := range scopeFrom(x.Context()).all {
 		// With Idempotent both in Use and on the route, the outer one has the key.
 		if outer := s.attempt; outer != nil && outer.locker == a.locker && outer.recordKey == a.recordKey {
-			outer.serveInside(x, s.requestURI == x.RequestURI)
+			sameRequest := s.requestURI == x.RequestURI
+			if sameRequest && m.storeIf != nil {
+				outer.inner.Store(m)
+			}
+			outer.serveInside(x, sameRequest)
 			return nil
 		}
 	}
@@ -100,7 +103,7 @@ func (m *idempotent) once(x *exchange, a *attempt, fingerprint []byte) error {
 		if inner != nil && (response.status == 0 || !inner.kept) {
 			response = *inner
 		}
-		if a.void.Load() || m.frees(response.status) || a.unrouted && inner == nil && unserved(response.status) {
+		if a.void.Load() || a.frees(m, response.status) || a.unrouted && inner == nil && unserved(response.status) {
 			return nil, errVoid
 		}
 		return response.encode(), nil
@@ -114,18 +117,6 @@ func (m *idempotent) once(x *exchange, a *attempt, fingerprint []byte) error {
 		return onceRefusal(err)
 	}
 	return m.replay(x, record)
-}
-
-// frees reports whether an answer with this status leaves its key free for a
-// fresh run. An unknown status, which is 0, never does.
-func (m *idempotent) frees(status int) bool {
-	switch status {
-	case 0:
-		return false
-	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusUnauthorized, http.StatusTooManyRequests:
-		return true // each tells the client to send the same request again
-	}
-	return m.storeIf != nil && !m.storeIf(status)
 }
 
 func (m *idempotent) replay(x *exchange, record []byte) error {

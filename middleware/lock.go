@@ -2,6 +2,7 @@ package middleware
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -23,12 +24,14 @@ type lock struct {
 	methods     []string                           // none means the unsafe ones
 	sharedReads bool
 	options     []core.LockOption
+	wait        time.Duration
+	waitAt      int         // the index of the option that sets wait
 	rewritten   atomic.Bool // later middleware has been seen to change a route
 }
 
 // NewLock returns the policy behind each adapter's Lock. It panics on a bad set-up.
 func NewLock(l *core.Locker, opts ...LockOption) *Policy {
-	m := &lock{Policy: newPolicy(l), options: []core.LockOption{core.Wait(defaultWait)}}
+	m := &lock{Policy: newPolicy(l), options: []core.LockOption{core.Wait(defaultWait)}, wait: defaultWait}
 	for _, opt := range opts {
 		if opt == nil {
 			panic(nilOption)
@@ -105,36 +108,49 @@ func (m *lock) serveLocked(x *exchange, keys []string) (status int, err error) {
 	// server notice a client that leaves the queue. A read error is the
 	// handler's to find.
 	x.body.fill(readAhead)
-	guard, err := m.acquire(x, keys)
+	unwritten, err := m.run(x, keys)
 	if err != nil {
 		return 0, lockRefusal(err, keys)
 	}
-	unwritten := m.run(x, guard)
 	_ = x.response.send() // it fails only if the client has gone
 	return cmp.Or(x.response.status, unwritten), nil
 }
 
-func (m *lock) acquire(x *exchange, keys []string) (*core.Guard, error) {
-	var room [6]core.LockOption
-	opts := m.appendOptions(append(room[:0], core.Named(x.route.Pattern)), x.Method)
-	ctx := x.scope.enter(x.original.Context())
-
-	defer x.pauseTimeouts().resume()
-	if len(keys) == 1 {
-		return m.locker.Lock(ctx, keys[0], opts...)
+// run locks and runs the handler, and unlocks even if it panics.
+func (m *lock) run(x *exchange, keys []string) (unwritten int, err error) {
+	defer x.scope.endHolds()
+	ctx, err := m.acquire(x, keys)
+	if err != nil {
+		return 0, err
 	}
-	return m.locker.LockAll(ctx, slices.Clone(keys), opts...) // the copy keeps keys off the heap
+	if m.shares(x.Method) && x.Header.Get("Upgrade") != "" {
+		x.response.untilHijack = &x.scope // an open WebSocket would keep every write out
+	}
+	return x.run(ctx, false), nil
 }
 
-// run runs the handler, and unlocks even if it panics.
-func (m *lock) run(x *exchange, guard *core.Guard) int {
-	x.hold.guard, x.hold.parent = guard, &x.scope
-	defer x.hold.end()
-	x.scope.hold = &x.hold
-	if m.shares(x.Method) && x.Header.Get("Upgrade") != "" {
-		x.response.untilHijack = &x.hold // an open WebSocket would keep every write out
+// acquire adds the keys to the holds of x.scope, and returns the handler's context.
+func (m *lock) acquire(x *exchange, keys []string) (ctx context.Context, err error) {
+	var room [6]core.LockOption
+	opts := m.appendOptions(append(room[:0], core.Named(x.route.Pattern)), x.Method)
+	ctx = x.scope.enter(x.original.Context())
+
+	defer x.pauseTimeouts().resume()
+	var guard *core.Guard
+	switch {
+	case x.scope.guessed:
+		return m.acquireGuesses(&x.scope, keys, opts)
+	case len(keys) == 1:
+		guard, err = m.locker.Lock(ctx, keys[0], opts...)
+	default:
+		guard, err = m.locker.LockAll(ctx, slices.Clone(keys), opts...) // the copy keeps keys off the heap
 	}
-	return x.run(&x.hold, false)
+	if err != nil {
+		return nil, err
+	}
+	x.hold.guard, x.hold.parent = guard, ctx
+	x.scope.holds = append(x.holdRoom[:0], &x.hold)
+	return &x.hold, nil
 }
 
 func lockRefusal(err error, keys []string) *Refusal {

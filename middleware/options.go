@@ -78,7 +78,10 @@ func WithWait(d time.Duration) LockOption {
 	if d < 0 {
 		panic(fmt.Sprintf("tierlock: middleware.WithWait(%v): the wait must be 0 or more", d))
 	}
-	return WithLockOptions(core.Wait(d))
+	return lockOption(func(m *lock) {
+		m.wait, m.waitAt = d, len(m.options)
+		m.options = append(m.options, core.Wait(d))
+	})
 }
 
 // WithMethods sets the methods that take the lock. The default is all but GET,

@@ -39,11 +39,22 @@ func Param(name string) Part {
 	}}
 }
 
-// Query is a parameter of the URL's query.
+// Query is a parameter of the URL's query. Because FormValue and most binders
+// prefer a field of a form body, another value under this name there is a 400.
 func Query(name string) Part {
 	needName("Query", name)
 	return repeatable(fmt.Sprintf("The query parameter %q", name), func(r *Request) ([]string, error) {
-		return r.URL.Query()[name], nil
+		values := r.URL.Query()[name]
+		if len(values) == 0 {
+			return nil, nil
+		}
+		fields, _ := formValues(r, name) // the body need not be a form, nor within the limit
+		for _, field := range fields {
+			if field != "" {
+				values = append(values, field)
+			}
+		}
+		return values, nil
 	})
 }
 

@@ -26,9 +26,9 @@ type recorder struct {
 	// keeps says that the buffer has the whole body so far, for Idempotent to
 	// store. It then fills after a flush too.
 	keeps       bool
-	flushedAt   int   // the size of the body at the first flush
-	watched     bool  // the handler has asked to hear when the client leaves
-	untilHijack *hold // is released when the connection is hijacked
+	flushedAt   int    // the size of the body at the first flush
+	watched     bool   // the handler has asked to hear when the client leaves
+	untilHijack *scope // has its holds released when the connection is hijacked
 
 	before  snapshot // when the handler started
 	written snapshot // when it wrote the header
@@ -161,7 +161,7 @@ func (w *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if err == nil {
 		_ = w.stopKeeping() // nothing is left to send
 		if w.untilHijack != nil {
-			_ = w.untilHijack.release() // the Locker logs a failure
+			w.untilHijack.releaseExcept("")
 		}
 	}
 	return conn, rw, err

@@ -73,8 +73,16 @@ func (r *Refusal) Error() string { return "tierlock: " + r.Code + ": " + r.Detai
 func (r *Refusal) Unwrap() error { return r.Err }
 
 // ServeHTTP sends r as tierlock's middleware does: as application/problem+json,
-// with Retry-After if it applies.
-func (r *Refusal) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+// with Retry-After if it applies. Unlike any other 429, one of [CodeTooManyWaiters]
+// that is sent in this way does not free the idempotency key of req.
+func (r *Refusal) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if req != nil && r.Code == CodeTooManyWaiters {
+		for s := range scopeFrom(req.Context()).all {
+			if s.attempt != nil {
+				s.attempt.refused.Store(true)
+			}
+		}
+	}
 	r.setRetryAfter(w.Header())
 	writeProblem(w, r)
 }
@@ -96,7 +104,8 @@ func (r *Refusal) setRetryAfter(h http.Header) {
 //
 // RefusalFor never frees the idempotency key, because only the handler knows what
 // it did before. If that was nothing, call [NothingHappened] too. Otherwise the
-// refusal is stored, and every retry gets it.
+// refusal is stored, and every retry gets it. Send it with [Refusal.ServeHTTP],
+// because a 429 that is written in another way does free the key.
 func RefusalFor(err error) (*Refusal, bool) {
 	if errors.Is(err, core.ErrOutcomeUnknown) || errors.Is(err, core.ErrLost) {
 		return refusal(CodeOutcomeUnknown, "The work for this request began, and it is not known whether it took effect.", err), true

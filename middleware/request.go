@@ -71,6 +71,7 @@ type exchange struct {
 	response recorder
 	scope    scope
 	hold     hold
+	holdRoom [1]*hold // for scope.holds
 }
 
 func newExchange(p *Policy, a Adapter, route Route, w http.ResponseWriter, r *http.Request) *exchange {

@@ -15,12 +15,12 @@ type scope struct {
 	// requestURI tells this request from one that its handler makes to the same
 	// server with the same context.
 	requestURI string
-	hold       *hold    // set by Lock
+	holds      []*hold  // set by Lock; each is inside the one before it
 	attempt    *attempt // set by Idempotent
 	sentType   *string  // the client's Content-Type, if a JSON part replaced it
 
-	guessed  bool        // the hold is on every key that a hidden route could have
-	replaced atomic.Bool // an inner Lock has ended such a hold
+	guessed  bool        // there is a hold for each key that a hidden route could have
+	replaced atomic.Bool // an inner Lock has found the route
 }
 
 type scopeKey struct{}

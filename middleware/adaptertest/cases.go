@@ -16,6 +16,7 @@ var cases = []struct {
 	{"AHijackGoesThroughWithTheLockHeld", aHijackGoesThroughWithTheLockHeld},
 
 	{"AFormFieldIsAKey", aFormFieldIsAKey},
+	{"AFormCannotOverrideAKeyFromTheQuery", aFormCannotOverrideAKeyFromTheQuery},
 
 	{"UnlockFreesTheKeyAndLeavesTheContextAlive", unlockFreesTheKeyAndLeavesTheContextAlive},
 
@@ -47,6 +48,7 @@ var cases = []struct {
 	{"TheHandlerHasTheGuardsContext", theHandlerHasTheGuardsContext},
 	{"AClientThatLeavesGivesUpItsPlace", aClientThatLeavesGivesUpItsPlace},
 	{"AHandlersRefusalIsStoredUnlessNothingHappened", aHandlersRefusalIsStoredUnlessNothingHappened},
+	{"AHandlersRefusalForAFullQueueFreesNoKey", aHandlersRefusalForAFullQueueFreesNoKey},
 	{"AnUpgradeEndsASharedLock", anUpgradeEndsASharedLock},
 	{"AMisconfigurationIsNotLoggedForEveryRequest", aMisconfigurationIsNotLoggedForEveryRequest},
 
@@ -62,6 +64,7 @@ var cases = []struct {
 	{"ABodyThatEarlierMiddlewareHasRead", aBodyThatEarlierMiddlewareHasRead},
 
 	{"AWebhookThatFailedRunsWhenItIsDeliveredAgain", aWebhookThatFailedRunsWhenItIsDeliveredAgain},
+	{"AnInnerIdempotentMayFreeTheKey", anInnerIdempotentMayFreeTheKey},
 	{"AFingerprintOfParts", aFingerprintOfParts},
 
 	{"AFallbackRunsOncePerKey", aFallbackRunsOncePerKey},

@@ -76,3 +76,23 @@ func aFormFieldIsAKey(t *testing.T, s stack) {
 	srv.Do(buy, "sku=hat&pad="+strings.Repeat("x", 1000), label).WantRefusal(413, "body_too_large", `"sku"`, "1000 bytes")
 	srv.Do(buy, zipped("&sku=cap&", "sku=hat"), label, "Content-Encoding: gzip").WantRefusal(400, "invalid_key", `"sku"`, "compressed")
 }
+
+func aFormCannotOverrideAKeyFromTheQuery(t *testing.T, s stack) {
+	l := rig.NewLocker(t)
+	srv := s.serve(t, layers{lock(l.Locker, middleware.WithKey("stock", middleware.Query("sku")), middleware.WithMaxBody(1000))},
+		routes{buyRoute: func(w http.ResponseWriter, r *http.Request) {
+			size, _ := io.Copy(io.Discard, r.Body)
+			_, _ = fmt.Fprint(w, l.Held(), " ", size)
+		}})
+	send := func(s sending) rig.Response { return srv.Do(buy+"?sku=hat", s.body, "Content-Type: "+s.contentType) }
+	for _, form := range []sending{asForm("sku=cap"), asForm("sku=cap&n=%zz"), asMultipart("sku", "cap")} {
+		send(form).WantRefusal(400, "invalid_key", `"sku"`, "conflicting")
+	}
+	for _, other := range []sending{
+		asForm("sku=hat"), asForm("sku="), asForm("n=%zz"), asJSON(`{"sku":"cap"}`),
+		asMultipart("photo;hat.png", strings.Repeat("x", 2000)),
+	} {
+		send(other).Want(200, fmt.Sprint("stock:hat ", len(other.body)))
+	}
+	srv.Do(buy, "sku=hat", "Content-Type: "+asForm("").contentType).WantRefusal(400, "invalid_key", "missing")
+}

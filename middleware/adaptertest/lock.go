@@ -177,6 +177,22 @@ func aHandlersRefusalIsStoredUnlessNothingHappened(t *testing.T, s stack) {
 	srv.Do(buy+"?nothing", "", key+"2").Want(200, "")
 }
 
+func aHandlersRefusalForAFullQueueFreesNoKey(t *testing.T, s stack) {
+	l, runs := rig.NewLocker(t), new(rig.Counter)
+	srv := s.serve(t, layers{idempotent(l.Locker)}, routes{buyRoute: func(w http.ResponseWriter, r *http.Request) {
+		if runs.Add(1); r.URL.Query().Has("nothing") {
+			middleware.NothingHappened(r.Context())
+		}
+		refusal, _ := middleware.RefusalFor(core.ErrOverloaded)
+		refusal.ServeHTTP(w, r)
+	}})
+	for _, replayed := range []bool{false, true} {
+		srv.Do(buy, "", key).WantReplayed(replayed).WantRefusal(429, "too_many_waiters")
+		srv.Do(buy+"?nothing", "", key+"2").WantReplayed(false).WantRefusal(429, "too_many_waiters")
+	}
+	rig.Want(t, "runs", runs.Load(), 3)
+}
+
 func anUpgradeEndsASharedLock(t *testing.T, s stack) {
 	l := rig.NewLocker(t)
 	live := func(w http.ResponseWriter, r *http.Request) {

@@ -26,6 +26,20 @@ func aWebhookThatFailedRunsWhenItIsDeliveredAgain(t *testing.T, s stack) {
 	srv.Do(buy+"?status=200", `{"sku":"evt_1","attempt":9}`).Want(202, "run 7").WantReplayed(true)
 }
 
+func anInnerIdempotentMayFreeTheKey(t *testing.T, s stack) {
+	l, runs := rig.NewLocker(t), new(rig.Counter)
+	onlySuccess := middleware.WithStoreIf(func(status int) bool { return status < 300 })
+	srv := s.serve(t, layers{idempotent(l.Locker), idempotent(l.Locker, onlySuccess)}, routes{buyRoute: func(w http.ResponseWriter, r *http.Request) {
+		if runs.Load() == 0 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		runs.Serve(w, r)
+	}})
+	srv.Do(buy, "", key).Want(503, "run 1")
+	srv.Do(buy, "", key).Want(200, "run 2")
+	srv.Do(buy, "", key).Want(200, "run 2").WantReplayed(true)
+}
+
 func aFingerprintOfParts(t *testing.T, s stack) {
 	l, runs := rig.NewLocker(t), new(rig.Counter)
 	rs := routes{buyRoute: runs.Serve}

@@ -2,9 +2,9 @@ package shared
 
 import (
 	"reflect"
+	"regexp"
 	"runtime"
 	"slices"
-	"strings"
 
 	"github.com/tierlock/tierlock/middleware"
 )
@@ -20,6 +20,10 @@ func Codes(funcs reflect.Value) []uintptr {
 	}
 	return codes
 }
+
+// rewriter matches only the last function in a name, since inlining puts its
+// callers before it.
+var rewriter = regexp.MustCompile(`Rewrite\w*(\.ToMiddleware|\.func\d+|\.\d+|-fm)*$`)
 
 // A Chain is the middleware that an Echo runs for every request.
 type Chain struct {
@@ -39,7 +43,7 @@ func (c Chain) NotFound(stock bool) middleware.Route {
 		NotFound: true,
 		Certain:  stock && !slices.ContainsFunc(all[first:], func(code uintptr) bool { return code != c.Own }),
 		MayRewrite: slices.ContainsFunc(c.Pre[min(first, len(c.Pre)):], func(code uintptr) bool {
-			return strings.Contains(runtime.FuncForPC(code).Name(), "Rewrite")
+			return rewriter.MatchString(runtime.FuncForPC(code).Name())
 		}),
 	}
 }
