@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core/internal/keylock"
-	"github.com/tierlock/tierlock/core/internal/lease"
 	"github.com/tierlock/tierlock/core/internal/retry"
 	"github.com/tierlock/tierlock/core/internal/rwqueue"
 	"github.com/tierlock/tierlock/core/internal/telemetry"
@@ -155,7 +154,7 @@ func (e *entry) decidedLocked(h *hold, effect *keylock.Effect[*hold]) {
 
 // armLocked sets the timer for a tick that cannot wait for the renewer's next.
 func (e *entry) armLocked(at, now time.Duration) {
-	if at == lease.Never || !e.locker.keys.Lease.Imminent(at, now) || e.tickAt > now && e.tickAt <= at {
+	if !e.locker.keys.Lease.Imminent(at, now) || e.tickAt > now && e.tickAt <= at {
 		return
 	}
 	if e.tickAt = at; e.timer != nil {

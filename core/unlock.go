@@ -114,6 +114,9 @@ func (g *Guard) awaitReleases() (err error) {
 			expiry = g.locker.locks.Expiry()
 		}
 		released := h.releaseResult(expiry)
+		if released == nil {
+			continue
+		}
 		if err = cmp.Or(err, released); errors.Is(released, ErrLost) && g.lose(lease.Gone) {
 			g.locker.telemetry.LockLost(h.key, g.name, lease.Gone)
 		}

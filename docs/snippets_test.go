@@ -26,12 +26,12 @@ var (
 	common = map[string]string{
 		"context": "context", "errors": "errors", "http": "net/http", "sql": "database/sql", "testing": "testing", "time": "time",
 		"core": root + "core", "batch": root + "core/batch", "redislease": root + "core/redislease", "backendtest": root + "core/backendtest",
-		"middleware": root + "middleware", "ginlock": root + "ginlock", "echolock": root + "echolock/v5", "httplock": root + "httplock",
-		"redis": "github.com/redis/go-redis/v9", "gin": "github.com/gin-gonic/gin", "echo": "github.com/labstack/echo/v5",
+		"middleware": root + "middleware", "ginlock": root + "ginlock", "httplock": root + "httplock",
+		"redis": "github.com/redis/go-redis/v9", "gin": "github.com/gin-gonic/gin",
 	}
 	inRootModule = map[string]string{
 		"gzip": "github.com/gin-contrib/gzip", "chi": "github.com/go-chi/chi/v5", "echomw": "github.com/labstack/echo/v5/middleware",
-		"adaptertest": root + "middleware/adaptertest",
+		"adaptertest": root + "middleware/adaptertest", "echolock": root + "echolock/v5", "echo": "github.com/labstack/echo/v5",
 	}
 	inBenchModule = map[string]string{
 		"etcdlease": root + "core/etcdlease", "zklease": root + "core/zklease", "sqllease": root + "core/sqllease",
@@ -50,7 +50,6 @@ var (
 	rdb             *redis.Client
 	db              *sql.DB
 	router          *gin.Engine
-	e               *echo.Echo
 	mux             *http.ServeMux
 	server          *http.Server
 	id              string
@@ -65,8 +64,8 @@ func handlersFor(snippet string) string {
 	switch {
 	case strings.Contains(snippet, "ginlock."):
 		return "var auth, buy, transfer, createOrder gin.HandlerFunc\n"
-	case strings.Contains(snippet, "echolock."):
-		return "var auth echo.MiddlewareFunc\n"
+	case strings.Contains(snippet, "echolock."), strings.Contains(snippet, "echo."):
+		return "var (e *echo.Echo; auth echo.MiddlewareFunc)\n"
 	}
 	return "var (auth func(http.Handler) http.Handler; buy http.Handler)\n"
 }

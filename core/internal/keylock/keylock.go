@@ -143,12 +143,16 @@ func (k *Key[T]) Next() Step {
 		step.Interrupt = !k.calls.releasing && k.waitingTicket(k.calls.acquiring) == nil
 		return step
 	}
+	step.Call = len(k.releases) > 0
 	for i := range k.waiting {
-		if t := &k.waiting[i]; t.wanted && t.due > k.now.Time {
+		switch t := &k.waiting[i]; {
+		case !t.wanted:
+		case t.due <= k.now.Time:
+			step.Call = true
+		default:
 			step.TickAt = min(step.TickAt, t.due)
 		}
 	}
-	step.Call = len(k.releases) > 0 || k.dueTicket() != nil
 	step.Idle = !step.Call && k.queue.NumHolders() == 0 && k.queue.NumWaiters() == 0
 	return step
 }
