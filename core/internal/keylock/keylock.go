@@ -175,12 +175,14 @@ func (k *Key[T]) begin(now Now) {
 // advance ends every event.
 func (k *Key[T]) advance() {
 	k.grantFront()
-	if k.refuseTryLockers() {
+	if k.tryLockers != [rwqueue.Modes]int{} && k.refuseTryLockers() {
 		k.grantFront()
 	}
 	k.held.fresh = false
 	k.planTickets()
-	k.deferReleases()
+	if len(k.releases) > 0 {
+		k.deferReleases()
+	}
 }
 
 func (k *Key[T]) emit(e Effect[T]) { k.effects = append(k.effects, e) }

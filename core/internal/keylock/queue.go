@@ -64,7 +64,9 @@ func (k *Key[T]) Arrive(r *Request[T], now Now) {
 		r.state = waiting
 		q.Enqueue(&r.node, r, r.Mode)
 		k.count(r, +1)
-		k.advanceNested(r.Outer)
+		if r.Outer != nil {
+			k.advanceNested(r.Outer)
+		}
 	}
 	k.advance()
 }
@@ -274,9 +276,6 @@ func (k *Key[T]) refuseIfLeaseNeeded(outage error) {
 // to wait for an unlock. It reports whether there were any.
 func (k *Key[T]) refuseTryLockers() bool {
 	before := k.tryLockers
-	if before == [rwqueue.Modes]int{} {
-		return false
-	}
 	blocked := k.busyInStore()
 	if !blocked && k.queue.NumHolders() == 0 {
 		return false // the store has yet to answer

@@ -97,6 +97,13 @@ func (k *Key[T]) planTickets() {
 		return
 	}
 
+	// A writer behind a writer has its place in the held ticket: it gets the key by
+	// hand-off, or the process queues again as it releases.
+	frontHasPlace := !admitted && k.held.mode == front.Mode
+	if frontHasPlace && k.queue.NumWaitersIn(front.Mode) == k.queue.NumWaiters() {
+		return
+	}
+
 	// A writer that has left must not keep the readers behind it out, through a
 	// ticket that only later writers need.
 	shared, exclusive := &k.waiting[rwqueue.Shared], &k.waiting[rwqueue.Exclusive]
@@ -107,9 +114,7 @@ func (k *Key[T]) planTickets() {
 	for mode := range rwqueue.Modes {
 		needed := k.queue.NumWaitersIn(mode) > k.tryLockers[mode]
 		if mode == front.Mode {
-			// A writer behind a writer has its place in the held ticket: it gets the
-			// key by hand-off, or the process queues again as it releases.
-			needed = admitted || k.held.mode != mode
+			needed = !frontHasPlace
 		}
 		if needed && !k.waiting[mode].wanted {
 			k.waiting[mode] = waitingTicket{wanted: true, mode: mode, due: k.now.Time}

@@ -16,8 +16,8 @@ import (
 
 // A LockTrace is the tracing state of one guard.
 type LockTrace struct {
-	id    trace.TraceID // the caller's, while tracing is off
-	spans *lockSpans    // nil while tracing is off
+	caller trace.Span // while tracing is off
+	spans  *lockSpans // nil while tracing is off
 }
 
 type lockSpans struct {
@@ -36,7 +36,7 @@ func (o *Observer) TraceLock(ctx context.Context) LockTrace {
 	if o.tracing.on() {
 		return LockTrace{spans: &lockSpans{parent: o.spanParent(ctx)}}
 	}
-	return LockTrace{id: trace.SpanContextFromContext(ctx).TraceID()}
+	return LockTrace{caller: trace.SpanFromContext(ctx)}
 }
 
 func (t *LockTrace) holdSpan() *holdSpan {
@@ -79,7 +79,7 @@ func (t *LockTrace) ForStore() string {
 
 func (t *LockTrace) traceID() trace.TraceID {
 	if t.spans == nil {
-		return t.id
+		return t.caller.SpanContext().TraceID()
 	}
 	return t.current().TraceID()
 }
