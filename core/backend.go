@@ -45,11 +45,12 @@ type Settings struct {
 // Every method is safe for concurrent use, returns when its context ends, and
 // is safe to run twice: after an error the Locker cannot know what happened, so
 // it repeats the call or releases the ticket. An error counts as an outage
-// unless it wraps [errors.ErrUnsupported], which says that the store answered
-// and trying again won't help, as with a record from a later release.
+// unless it says that the store answered. One that wraps [errors.ErrUnsupported]
+// says that trying again won't help, as with a record from a later release, and
+// one that wraps [ErrDeclined] that it may help later. Either is that call's alone.
 //
 // Further abilities are optional: [SharedSession], [YieldSession],
-// [StampSession] and [RecordSession].
+// [StampSession], [RecordSession], [PermitSession] and [ShardSession].
 type Session interface {
 	// Acquire puts an exclusive ticket at the end of its key's queue unless
 	// it is there already, starts its lease afresh, and says whether it is
@@ -110,6 +111,17 @@ type RecordSession interface {
 	Swap(context.Context, []SwapRequest) []SwapResult
 }
 
+// A ShardSession spreads its keys over servers that can fail apart. The Locker keeps
+// a breaker for each, and never puts keys of two in one batch.
+type ShardSession interface {
+	Session
+	// Shard names the server that has the lock, record and permits of key, as far as
+	// the session knows. It does no I/O, and is called often. A name is not empty,
+	// unless the session does not know yet. A call for a key that fails, or finds
+	// that the key has moved, must lead the session to bring its names up to date.
+	Shard(key string) string
+}
+
 // A Ticket is one place in one key's queue.
 type Ticket struct {
 	// Key is 1 to [MaxKeyLen] arbitrary bytes.
@@ -147,6 +159,9 @@ type AcquireResult struct {
 	// AskWithin, if positive, is the longest that the Locker should wait
 	// before it asks again, as when a ticket ahead is about to expire.
 	AskWithin time.Duration
+	// Ahead is roughly how many tickets are ahead of a waiting one, or zero if
+	// that isn't known. A ticket that is far back is sent again less often.
+	Ahead int
 	// Trace is that of the holder which the ticket waits or waited for.
 	Trace string
 }
@@ -187,6 +202,8 @@ type Notice struct {
 	// Epoch, if not zero, is the grant itself, and saves asking again.
 	Epoch int64
 	Trace string // as in [AcquireResult]
+	// Permits says that Ticket is a [PermitSession]'s, and has fewer permits ahead of it now.
+	Permits bool
 }
 
 // A SwapRequest writes New if the key has no record, or one whose data equals

@@ -24,6 +24,11 @@ var (
 	// ErrUnavailable says that the store cannot be reached. It wraps the cause.
 	ErrUnavailable = errs.ErrUnavailable
 
+	// ErrDeclined says that the store answered, but would not carry out one call for
+	// now, as when its memory is full. A [Session] wraps it, and the caller's error
+	// matches [ErrUnavailable] as well. It is no outage for other calls.
+	ErrDeclined = errs.ErrDeclined
+
 	// ErrLost says that a lease lapsed, so another process may have the key.
 	ErrLost = errs.ErrLost
 

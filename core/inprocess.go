@@ -18,7 +18,7 @@ type memoryBackend struct{ store *memstore.Store }
 
 func (b memoryBackend) Open(s Settings) (Session, error) {
 	return memorySession{b.store.Open(s.Namespace, s.Lease, func(g memstore.Grant) {
-		s.Notify(Notice{Ticket{g.Key, g.Ticket}, g.Epoch, g.Trace})
+		s.Notify(Notice{Ticket: Ticket{g.Key, g.Ticket}, Epoch: g.Epoch, Trace: g.Trace})
 	})}, nil
 }
 

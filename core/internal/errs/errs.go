@@ -15,6 +15,7 @@ var (
 	ErrTimeout        error = timeoutError{}
 	ErrOverloaded           = errors.New("tierlock: too many waiters")
 	ErrUnavailable          = errors.New("tierlock: back end unavailable")
+	ErrDeclined             = errors.New("tierlock: the store declined the call")
 	ErrLost                 = errors.New("tierlock: lease lost")
 	ErrNotHeld              = errors.New("tierlock: already unlocked")
 	ErrClosed               = errors.New("tierlock: locker is closed")

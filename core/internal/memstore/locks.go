@@ -111,6 +111,7 @@ type AcquireResult struct {
 	Epoch     int64
 	Notifies  bool
 	AskWithin time.Duration
+	Ahead     int
 	Trace     string
 }
 

@@ -1,0 +1,63 @@
+package core
+
+import (
+	"context"
+	"time"
+)
+
+// A PermitSession keeps the semaphores of [Locker.Acquire], whose keys are apart from
+// those of locks and records.
+//
+// A semaphore is a queue of tickets. One ticket stands for all of a process's callers:
+// it says how many permits they hold, and how many more they want. The store grants
+// nothing. It only counts the permits that are ahead of a ticket, which are
+//
+//   - all that the tickets before it hold or want, and
+//   - all that the tickets after it hold.
+//
+// A caller enters if those, and the permits that its own process holds, are fewer than
+// its limit. That is safe because a ticket asks for more only at the end of the queue,
+// and every later ticket counts all that it asked for, taken or not.
+//
+// A ticket lasts as a [Session]'s does, from the last call that stored it.
+type PermitSession interface {
+	Session
+	// SetPermits stores each ticket and then counts what is ahead of it, and returns a
+	// result for each. A ticket that moves is never missing from what another call
+	// counts. There may be thousands of requests, each for a different key.
+	SetPermits(context.Context, []PermitRequest) []PermitResult
+}
+
+// A PermitRequest creates a ticket, changes it, renews it, or removes it.
+type PermitRequest struct {
+	Ticket Ticket
+	// Version rises with each request for the ticket, unless that is sent twice. One
+	// below the stored version changes nothing, and its result counts for nothing.
+	Version uint64
+	// Turn is positive. A new ticket, or one whose Turn has risen, goes to the end of
+	// the queue. Within one turn, Held plus Wanted never rises.
+	Turn uint64
+	// Held and Wanted are each 0 to [MaxPermits]. If both are 0 the ticket is removed,
+	// and is never used again. A ticket that is not there is created only if Held is 0.
+	Held, Wanted int
+	// Limit is that of the first caller who waits. It tells the store whom to send a
+	// [Notice]: a ticket that wants permits, once Held and those ahead are below Limit.
+	Limit int
+	Trace string // as in [AcquireRequest]
+}
+
+// A PermitResult is the outcome of a [PermitRequest].
+type PermitResult struct {
+	// Err is [ErrLost] if the ticket was not there, and Held is not 0. It may be if
+	// a ticket that was to be removed was not there.
+	Err error
+	// The rest matter only if Wanted is not 0. Ahead counts the permits that are ahead
+	// of the ticket, and the others are as in [AcquireResult].
+	Ahead     int
+	Notifies  bool
+	AskWithin time.Duration
+	Trace     string
+}
+
+// MaxPermits is the highest limit of a semaphore.
+const MaxPermits = 10_000
