@@ -17,8 +17,8 @@ func InProcess() Backend { return memoryBackend{memstore.New()} }
 type memoryBackend struct{ store *memstore.Store }
 
 func (b memoryBackend) Open(s Settings) (Session, error) {
-	return memorySession{b.store.Open(s.Namespace, s.Lease, func(g memstore.Grant) {
-		s.Notify(Notice{Ticket: Ticket{g.Key, g.Ticket}, Epoch: g.Epoch, Trace: g.Trace})
+	return memorySession{b.store.Open(s.Namespace, s.Lease, func(n memstore.Notice) {
+		s.Notify(Notice{Ticket: Ticket{n.Key, n.Ticket}, Epoch: n.Epoch, Trace: n.Trace, Permits: n.Permits})
 	})}, nil
 }
 
@@ -62,6 +62,20 @@ func (s memorySession) Swap(_ context.Context, reqs []SwapRequest) []SwapResult 
 	results := make([]SwapResult, len(reqs))
 	for i, req := range reqs {
 		results[i] = SwapResult(s.store.Swap(record.SwapRequest(req)))
+	}
+	return results
+}
+
+func (s memorySession) SetPermits(_ context.Context, reqs []PermitRequest) []PermitResult {
+	results := make([]PermitResult, len(reqs))
+	for i, req := range reqs {
+		res := s.store.SetPermits(req.Ticket.Key, req.Ticket.ID, memstore.PermitRequest{
+			Version: req.Version, Turn: req.Turn, Held: req.Held, Wanted: req.Wanted, Limit: req.Limit, Trace: req.Trace,
+		})
+		results[i] = PermitResult{Ahead: res.Ahead, Notifies: true, AskWithin: res.AskWithin, Trace: res.Trace}
+		if res.Lost {
+			results[i].Err = ErrLost
+		}
 	}
 	return results
 }

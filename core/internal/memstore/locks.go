@@ -65,7 +65,7 @@ func (tx *transaction) end() {
 	}
 	tx.shard.mu.Unlock()
 	for _, t := range tx.granted {
-		t.session.notify(Grant{tx.key, t.id, t.epoch, trace})
+		t.session.notify(Notice{Key: tx.key, Ticket: t.id, Epoch: t.epoch, Trace: trace})
 	}
 }
 
@@ -132,7 +132,7 @@ func (s *Session) Acquire(key string, id uint64, mode rwqueue.Mode, mayQueue boo
 	case res.Granted:
 		tx.noteTrace(trace)
 	case mayQueue:
-		res.Epoch, res.Notifies = tx.shard.epoch, true
+		res.Epoch, res.Notifies, res.Ahead = tx.shard.epoch, true, i
 		res.AskWithin = tx.tickets[0].expires - tx.now
 	default:
 		tx.tickets = slices.Delete(tx.tickets, i, i+1)

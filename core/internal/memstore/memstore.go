@@ -25,6 +25,8 @@ type shard struct {
 	spare   *lock // saves the next key an allocation
 	epoch   int64
 	records records
+
+	semaphores map[string]semaphore
 }
 
 // New returns an empty Store.
@@ -37,19 +39,21 @@ type Session struct {
 	store     *Store
 	namespace *namespace
 	lease     time.Duration
-	notify    func(Grant)
+	notify    func(Notice)
 }
 
-// A Grant tells a session that a ticket of its own, which was waiting, has the key.
-type Grant struct {
-	Key    string
-	Ticket uint64
-	Epoch  int64
-	Trace  string // of the holder that it waited for
+// A Notice tells a session that a ticket of its own, which was waiting, has the key,
+// or can take permits.
+type Notice struct {
+	Key     string
+	Ticket  uint64
+	Epoch   int64
+	Trace   string // of the holder that it waited for
+	Permits bool
 }
 
 // Open returns a session whose tickets last for lease. It calls notify with no mutex held.
-func (s *Store) Open(name string, lease time.Duration, notify func(Grant)) *Session {
+func (s *Store) Open(name string, lease time.Duration, notify func(Notice)) *Session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.namespaces[name] == nil {
