@@ -38,12 +38,11 @@ func (o *Observer) BatchCallEnded(c BatchCall) {
 		ctx = trace.ContextWithSpan(ctx, c.Span)
 	}
 	if m := &o.metrics; m.on() {
-		s := m.series(c.Name)
 		if !c.Started {
-			m.refused(ctx, s, c.Err)
+			m.refused(ctx, c.Name, c.Err)
 		}
 		if c.Queued {
-			m.wait.Record(ctx, c.Waited.Seconds(), s.batch...)
+			observe(ctx, m.wait, c.Waited, c.Name, "batch")
 		}
 	}
 }
@@ -59,7 +58,7 @@ func (o *Observer) StartBatch(ctx context.Context, key, name string) (context.Co
 // BatchFilled reports a batch's size, and links its span to those of its callers.
 func (o *Observer) BatchFilled(ctx context.Context, span trace.Span, name string, size int, callerSpan func(i int) trace.Span) {
 	if m := &o.metrics; m.on() {
-		m.batchSize.Record(ctx, int64(size), m.series(name).record...)
+		m.batchSize.instrument.Record(ctx, int64(size), m.batchSize.get(name, "").record...)
 	}
 	if span == nil {
 		return

@@ -227,7 +227,7 @@ func (o *Observer) Unlocked(t *LockTrace, r Release, name string, held time.Dura
 		ctx = hold.ctx
 	}
 	if m := &o.metrics; m.on() {
-		m.hold.Record(ctx, held.Seconds(), m.series(name).record...)
+		observe(ctx, m.hold, held, name, "")
 	}
 }
 
@@ -238,7 +238,7 @@ func (o *Observer) LockLost(key, name string, why lease.Loss) {
 
 func (o *Observer) lost(message string, key slog.Attr, name string, why lease.Loss) {
 	if m := &o.metrics; m.on() {
-		m.losses.Add(context.Background(), 1, m.with(m.series(name).name, attrReason.String(string(why))))
+		count(context.Background(), m.losses, name, string(why))
 	}
 	o.Log(slog.LevelWarn, message, key, slog.String("name", name), slog.String("reason", string(why)))
 }

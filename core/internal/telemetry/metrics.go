@@ -5,16 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"sync"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/metric/noop"
 )
-
-// maxNames bounds the series that a careless use of Named can make.
-const maxNames = 1000
 
 // Waits and holds run from microseconds, for a hand-off, to many seconds.
 var durationBuckets = []float64{
@@ -45,22 +41,13 @@ type metrics struct {
 	namespace attribute.KeyValue
 	gauges    metric.Registration
 
-	wait, hold                                              metric.Float64Histogram
-	batchSize                                               metric.Int64Histogram
-	handoffs, calls, losses, refusals, outcomes, poolLookup metric.Int64Counter
+	wait, hold                           named[metric.Float64Histogram]
+	batchSize                            named[metric.Int64Histogram]
+	handoffs, losses, refusals, outcomes named[metric.Int64Counter]
+	calls, poolLookup                    metric.Int64Counter
 
 	answeredCall [len(operationNames)][]metric.AddOption
 	lookUp       map[bool][]metric.AddOption // by whether it hit
-
-	mu    sync.RWMutex
-	names map[string]*nameSeries
-}
-
-// nameSeries has the attributes of one name's busiest series, ready made.
-type nameSeries struct {
-	name                        attribute.KeyValue
-	add                         []metric.AddOption
-	record, local, lease, batch []metric.RecordOption
 }
 
 func (m *metrics) on() bool {
@@ -78,12 +65,12 @@ func (m *metrics) init(c *Config) error {
 	if isGlobalDefault(reflect.TypeOf(provider)) {
 		m.unset = provider
 	}
-	m.namespace, m.names = attrNamespace.String(Label(c.Namespace)), make(map[string]*nameSeries)
+	m.namespace = attrNamespace.String(Label(c.Namespace))
 	for op, name := range operationNames {
 		m.answeredCall[op] = []metric.AddOption{m.with(attrOperation.String(name))}
 	}
 	m.lookUp = map[bool][]metric.AddOption{true: {m.with(attrHit.Bool(true))}, false: {m.with(attrHit.Bool(false))}}
-	if err := m.register(provider.Meter(scope), c.Levels); err != nil {
+	if err := m.register(provider.Meter(scope, metric.WithInstrumentationVersion(scopeVersion())), c.Levels); err != nil {
 		return fmt.Errorf("tierlock: making metrics: %w", err)
 	}
 	m.enabled = true
@@ -106,18 +93,17 @@ func (m *metrics) register(meter metric.Meter, levels func() (held, waiters int6
 		failed = errors.Join(failed, err)
 		return c
 	}
-	m.wait = histogram("tierlock.wait.duration", "Time spent waiting for a key, by tier.")
-	m.hold = histogram("tierlock.hold.duration", "Time for which a key was held.")
-	m.handoffs = counter("tierlock.handoffs", "{handoff}", "Grants that needed no call to the back end.")
+	m.wait = withNames(m, histogram("tierlock.wait.duration", "Time spent waiting for a key, by tier."), attrTier)
+	m.hold = withNames(m, histogram("tierlock.hold.duration", "Time for which a key was held."), "")
+	m.handoffs = withNames(m, counter("tierlock.handoffs", "{handoff}", "Grants that needed no call to the back end."), "")
 	m.calls = counter("tierlock.backend.calls", "{call}", "Calls to the back end. Those that failed have an error.type.")
-	m.losses = counter("tierlock.leases.lost", "{lease}", "Holders who were told that their lease was lost.")
-	m.refusals = counter("tierlock.refusals", "{call}", "Calls that were turned away, by error.type.")
-	m.outcomes = counter("tierlock.once.outcomes", "{call}", "Calls of Once, by outcome.")
+	m.losses = withNames(m, counter("tierlock.leases.lost", "{lease}", "Holders who were told that their lease was lost."), attrReason)
+	m.refusals = withNames(m, counter("tierlock.refusals", "{call}", "Calls that were turned away, by error.type."), attrErrorType)
+	m.outcomes = withNames(m, counter("tierlock.once.outcomes", "{call}", "Calls of Once, by outcome."), attrOutcome)
 	m.poolLookup = counter("tierlock.pool.lookups", "{lookup}", "Look-ups of a contended key in the pool.")
-	var err error
-	m.batchSize, err = meter.Int64Histogram("tierlock.batch.size", metric.WithUnit("{caller}"), metric.WithDescription("Callers in a batch."),
+	batchSize, err := meter.Int64Histogram("tierlock.batch.size", metric.WithUnit("{caller}"), metric.WithDescription("Callers in a batch."),
 		metric.WithExplicitBucketBoundaries(1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096))
-	failed = errors.Join(failed, err)
+	m.batchSize, failed = withNames(m, batchSize, ""), errors.Join(failed, err)
 	waiters := level("tierlock.waiters", "{caller}", "Callers who are waiting now.")
 	held := level("tierlock.held", "{lock}", "Locks that are held now.")
 	if failed != nil {
@@ -143,50 +129,24 @@ func (m *metrics) with(attrs ...attribute.KeyValue) metric.MeasurementOption {
 	return metric.WithAttributeSet(attribute.NewSet(append(attrs, m.namespace)...))
 }
 
-func (m *metrics) series(name string) *nameSeries {
-	m.mu.RLock()
-	s, full := m.names[name], len(m.names) >= maxNames
-	m.mu.RUnlock()
-	if s != nil {
-		return s
-	}
-	if other := "_OTHER"; full && name != other {
-		return m.series(other)
-	}
-	attr := attrName.String(Label(name))
-	s = &nameSeries{
-		name:   attr,
-		add:    []metric.AddOption{m.with(attr)},
-		record: []metric.RecordOption{m.with(attr)},
-		local:  []metric.RecordOption{m.with(attr, attrTier.String("local"))},
-		lease:  []metric.RecordOption{m.with(attr, attrTier.String("lease"))},
-		batch:  []metric.RecordOption{m.with(attr, attrTier.String("batch"))},
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.names[name] = s
-	return s
-}
-
 func (m *metrics) waited(ctx context.Context, w *Wait) {
-	s := m.series(w.Name)
 	if w.Err != nil && !w.ForBatch {
-		m.refused(ctx, s, w.Err)
+		m.refused(ctx, w.Name, w.Err)
 	}
 	if w.Err != nil && !w.Blocked && !w.Leased {
 		return // it never waited
 	}
-	m.wait.Record(ctx, w.Local.Seconds(), s.local...)
+	observe(ctx, m.wait, w.Local, w.Name, "local")
 	if w.Leased {
-		m.wait.Record(ctx, w.Lease.Seconds(), s.lease...)
+		observe(ctx, m.wait, w.Lease, w.Name, "lease")
 	}
 	if w.Handoff {
-		m.handoffs.Add(ctx, 1, s.add...)
+		count(ctx, m.handoffs, w.Name, "")
 	}
 }
 
-func (m *metrics) refused(ctx context.Context, s *nameSeries, err error) {
-	m.refusals.Add(ctx, 1, m.with(s.name, attrErrorType.String(errorType(err))))
+func (m *metrics) refused(ctx context.Context, name string, err error) {
+	count(ctx, m.refusals, name, errorType(err))
 }
 
 // Called counts one try at a call to the store.

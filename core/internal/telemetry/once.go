@@ -85,10 +85,9 @@ var errPanicked = errors.New("tierlock: the function panicked")
 // End reports how the call ended. Failed with no error is a panic.
 func (c *OnceCall) End(ctx context.Context, outcome Outcome, err error) {
 	if m := &c.observer.metrics; m.on() {
-		s := m.series(c.name)
-		m.outcomes.Add(ctx, 1, m.with(s.name, attrOutcome.String(string(outcome))))
+		count(ctx, m.outcomes, c.name, string(outcome))
 		if outcome == Refused {
-			m.refused(ctx, s, err)
+			m.refused(ctx, c.name, err)
 		}
 	}
 	if c.span == nil {

@@ -24,9 +24,6 @@ import (
 	"github.com/tierlock/tierlock/core/internal/quietlog"
 )
 
-// scope names tierlock to OpenTelemetry.
-const scope = "github.com/tierlock/tierlock"
-
 const (
 	attrNamespace  = attribute.Key("tierlock.namespace")
 	attrKey        = attribute.Key("tierlock.key")

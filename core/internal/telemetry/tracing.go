@@ -29,7 +29,7 @@ func (t *tracing) init(provider trace.TracerProvider) {
 	if _, off := provider.(noop.TracerProvider); off {
 		return
 	}
-	if t.tracer = provider.Tracer(scope); isGlobalDefault(reflect.TypeOf(provider)) {
+	if t.tracer = provider.Tracer(scope, trace.WithInstrumentationVersion(scopeVersion())); isGlobalDefault(reflect.TypeOf(provider)) {
 		t.unset = provider
 	}
 }
