@@ -20,6 +20,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -31,11 +32,21 @@ import (
 // Lockers may share one.
 type Backend struct {
 	client redis.UniversalClient
+	prefix string
 	acks   *replicaAcks // nil unless asked for
 }
 
 // An Option changes how a [Backend] uses Redis. [core.New] reports a bad value.
 type Option func(*Backend)
+
+// WithPrefix puts prefix before the name of every key and channel, as an ACL such
+// as "~shop:* &shop:*" requires. A new prefix is a new set of locks and records:
+// processes exclude each other only if they have the same one.
+//
+// In a cluster, a prefix with a hash tag, such as "{shop}:", puts all keys in one slot.
+func WithPrefix(prefix string) Option {
+	return func(b *Backend) { b.prefix = prefix }
+}
 
 // WithReplicaAcks makes every grant, renewal and Once record wait until that
 // many replicas have it. If they don't within timeout, the call fails as in an
@@ -64,7 +75,11 @@ func (b *Backend) Open(settings core.Settings) (core.Session, error) {
 	if err := b.check(); err != nil {
 		return nil, err
 	}
-	return newSession(b, settings), nil
+	s := newSession(b, settings)
+	if s.shards != nil {
+		return clusterSession{s}, nil
+	}
+	return s, nil
 }
 
 func (b *Backend) check() error {
@@ -75,6 +90,9 @@ func (b *Backend) check() error {
 	if mover := keyMover(client, 0); mover != nil {
 		return fmt.Errorf("redislease: a %v moves keys to another server when it thinks that one is down, "+
 			"which would let two holders in; use one server, Sentinel or Cluster: %w", mover, errors.ErrUnsupported)
+	}
+	if _, tag, _ := strings.Cut(b.prefix, "{"); strings.HasPrefix(tag, "}") {
+		return fmt.Errorf("redislease: WithPrefix(%q) has an empty hash tag, which would scatter keys that must share a slot", b.prefix)
 	}
 	if b.acks == nil {
 		return nil

@@ -28,7 +28,7 @@ func (s *sender) sendBySlot(ctx context.Context, n *node, ops []*op) (reached bo
 		if byBucket[o.bucket] == nil {
 			master := n.master
 			if s.cluster != nil && mapErr == nil {
-				master, mapErr = s.cluster.MasterForKey(ctx, o.key)
+				master, mapErr = s.shards.lookUp(ctx, o)
 			}
 			if mapErr != nil {
 				o.answer = answer{err: mapErr}

@@ -301,7 +301,7 @@ func TestEpochsRiseWhileTheSlotKeepsMoving(t *testing.T) {
 			}
 		})
 	}
-	slot := cluster.Slot(newNames("shop").bucketCounter(bucketOf("k")))
+	slot := cluster.Slot(newNames("", "shop").bucketCounter(bucketOf("k")))
 	for range 4 {
 		cluster.Migrate(slot, func() {
 			for range 10 {

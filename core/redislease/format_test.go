@@ -26,11 +26,11 @@ func TestGoldenKeyNames(t *testing.T) {
 		{"shop:lock", lockKind, "a", "tierlock:v1:{43}:shop%3Alock:lock:a"},
 		{"{é} *%", lockKind, "a", "tierlock:v1:{43}:%7B%C3%A9%7D+%2A%25:lock:a"},
 	} {
-		if got := newNames(c.namespace).key(bucketOf(c.key), c.kind, c.key); got != c.want {
+		if got := newNames("", c.namespace).key(bucketOf(c.key), c.kind, c.key); got != c.want {
 			t.Errorf("%q, %q: got %q, want %q", c.namespace, c.key, got, c.want)
 		}
 	}
-	shop := newNames("shop")
+	shop := newNames("", "shop")
 	got := []string{shop.counter(), shop.bucketCounter(0x0a), ticketName("00000000000000ab", 255)}
 	if want := []string{"tierlock:v1:{all}:shop:epoch", "tierlock:v1:{0a}:shop:epoch", "00000000000000ab:ff"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
@@ -177,11 +177,11 @@ func FuzzKeyNames(f *testing.F) {
 	f.Add("shop", "lock:a", "shop:lock", "a")
 	f.Add("}", "{x}", "%7D", "{x}")
 	f.Fuzz(func(t *testing.T, namespace, key, namespace2, key2 string) {
-		name := newNames(namespace).key(bucketOf(key), lockKind, key)
+		name := newNames("", namespace).key(bucketOf(key), lockKind, key)
 		if tag := fmt.Sprintf("tierlock:v1:{%02x}", crc32.ChecksumIEEE([]byte(key))&0xff); !strings.HasPrefix(name, tag) {
 			t.Errorf("%q does not start with %q", name, tag)
 		}
-		other := newNames(namespace2)
+		other := newNames("", namespace2)
 		same := namespace == namespace2 && key == key2
 		if (name == other.key(bucketOf(key2), lockKind, key2)) != same ||
 			name == other.key(bucketOf(key2), onceKind, key2) || name == other.bucketCounter(bucketOf(key)) {
@@ -191,7 +191,7 @@ func FuzzKeyNames(f *testing.F) {
 }
 
 func TestParseNotice(t *testing.T) {
-	shop := newNames("shop")
+	shop := newNames("", "shop")
 	stored := shop.key(bucketOf("a|b"), lockKind, "a|b")
 	got, err := shop.parseNotice("1|ff|42|0a|" + stored)
 	if want := (core.Notice{Ticket: core.Ticket{Key: "a|b", ID: 255}, Epoch: 42, Trace: "0a"}); got != want {
@@ -208,7 +208,7 @@ func TestParseNotice(t *testing.T) {
 }
 
 func FuzzNotice(f *testing.F) {
-	shop := newNames("shop")
+	shop := newNames("", "shop")
 	f.Add("1|ff|42|0a|"+shop.key(bucketOf("k"), lockKind, "k"), "a|}:shop:lock:", uint64(1), uint64(0))
 	f.Add("1||||", "\x00", uint64(1<<63), uint64(1<<53-1))
 	f.Fuzz(func(t *testing.T, message, key string, id, epoch uint64) {

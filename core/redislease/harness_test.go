@@ -69,6 +69,9 @@ func newPeerWith(tb testing.TB, b *Backend, settings core.Settings) *peer {
 	s, err := b.Open(settings)
 	check(tb, err)
 	tb.Cleanup(func() { check(tb, s.Close()) })
+	if cluster, ok := s.(clusterSession); ok {
+		s = cluster.session
+	}
 	p.session = s.(*session)
 	return p
 }

@@ -13,24 +13,27 @@ import (
 // Everything in this file is a stored format, which two releases must agree on.
 
 const (
-	keyPrefix     = "tierlock:v1:"
-	channelPrefix = keyPrefix + "wake:" // also in the Lua
-	lockKind      = "lock:"
-	onceKind      = "once:"
+	root     = "tierlock:v1:"
+	lockKind = "lock:"
+	onceKind = "once:"
 
 	// Keys are spread over this many hash tags. In a cluster, keys with one
 	// tag share a script call and an epoch counter.
 	buckets = 256
 )
 
-// names makes the Redis keys of one namespace.
+// names makes the Redis keys and channels of one namespace.
 type names struct {
+	root      string // with the user's prefix
 	namespace string // escaped, between colons
 }
 
-func newNames(namespace string) names {
-	return names{":" + url.QueryEscape(namespace) + ":"}
+func newNames(prefix, namespace string) names {
+	return names{prefix + root, ":" + url.QueryEscape(namespace) + ":"}
 }
+
+// channel names the channel of a session's notices.
+func (n names) channel(session string) string { return n.root + "wake:" + session }
 
 func bucketOf(key string) uint8 {
 	sum := ^uint32(0)
@@ -44,14 +47,14 @@ func bucketOf(key string) uint8 {
 func (n names) key(bucket uint8, kind, key string) string {
 	const digits = "0123456789abcdef"
 	hi, lo := bucket>>4, bucket&15
-	return keyPrefix + "{" + digits[hi:hi+1] + digits[lo:lo+1] + "}" + n.namespace + kind + key
+	return n.root + "{" + digits[hi:hi+1] + digits[lo:lo+1] + "}" + n.namespace + kind + key
 }
 
 // bucketCounter names the epoch counter of one bucket in a cluster.
 func (n names) bucketCounter(bucket uint8) string { return n.key(bucket, "epoch", "") }
 
 // counter names the epoch counter of a server that takes any keys in one script.
-func (n names) counter() string { return keyPrefix + "{all}" + n.namespace + "epoch" }
+func (n names) counter() string { return n.root + "{all}" + n.namespace + "epoch" }
 
 // ticketName is how a lock record refers to a ticket.
 func ticketName(session string, id uint64) string {
@@ -70,7 +73,7 @@ func (n names) parseNotice(message string) (core.Notice, error) {
 	id, idErr := strconv.ParseUint(parts[1], 16, 64)
 	epoch, epochErr := strconv.ParseUint(parts[2], 10, 53)
 	trace, stored := parts[3], parts[4]
-	_, key, _ := strings.Cut(stored, "}"+n.namespace+lockKind)
+	key := stored[min(len(stored), len(n.root)+len("{00}")+len(n.namespace)+len(lockKind)):]
 	if idErr != nil || id == 0 || epochErr != nil ||
 		len(trace) > 64 || strings.Trim(trace, "0123456789abcdefABCDEF") != "" ||
 		key == "" || len(key) > core.MaxKeyLen || stored != n.key(bucketOf(key), lockKind, key) {

@@ -108,7 +108,7 @@ func TestUnreadableNoticeWakesEverybody(t *testing.T) {
 	p.queue("k")
 	p.noticeFor(core.Ticket{})
 	for range 2 {
-		server.Do("PUBLISH", channelPrefix+p.id, "2|from a later release")
+		server.Do("PUBLISH", p.names.channel(p.id), "2|from a later release")
 		p.noticeFor(core.Ticket{})
 	}
 	if n := p.log.count("unreadable"); n != 1 {

@@ -67,7 +67,7 @@ const (
 	statusGone    status = "gone"    // no such ticket or stamp
 	statusDone    status = "done"    // number is the stamp, if one was asked for
 	statusGranted status = "granted" // number is the epoch; text, the trace of the last holder
-	statusWaiting status = "waiting" // number is the latest epoch; millis, when to ask again; text, the holder's trace
+	statusWaiting status = "waiting" // number is the latest epoch; millis, when to ask again; text, the holder's trace, a space, and how many tickets are ahead
 	statusDue     status = "due"     // the ticket's turn has come, and it needs an epoch; number is its expiry
 	statusBlocked status = "blocked" // by a holder, whose trace is text; or by a record: see [op.readReply]
 	statusForeign status = "foreign" // the key holds something that this release cannot read
@@ -77,7 +77,7 @@ const (
 // stored reports whether an acquire that ended so left its ticket in Redis.
 func (s status) stored() bool { return s == statusGranted || s == statusWaiting || s == statusDue }
 
-var errFull = errors.New("redislease: Redis is out of memory (OOM), and takes no new locks or records")
+var errFull = fmt.Errorf("redislease: Redis is out of memory (OOM), and takes no new locks or records: %w", core.ErrDeclined)
 
 // An answer is the outcome of an op.
 type answer struct {

@@ -5,6 +5,9 @@ import (
 	_ "embed" // for the Lua
 	"fmt"
 	"regexp"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -22,9 +25,25 @@ var (
 	mainLua string
 
 	// Comment lines and indentation are not worth sending.
-	source     = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(storeLua+watchLua+queueLua+recordLua+mainLua, "")
-	sourceHash = redis.NewScript(source).Hash()
+	template = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(storeLua+watchLua+queueLua+recordLua+mainLua, "")
 )
+
+// A program is the Lua as one session sends it.
+type program struct {
+	source, hash string
+	lease        string // in milliseconds
+}
+
+// newProgram writes the channels' prefix into the source, where it costs a call nothing.
+func newProgram(n names, lease time.Duration) *program {
+	var escaped strings.Builder
+	for _, c := range []byte(n.channel("")) {
+		fmt.Fprintf(&escaped, `\%03d`, c)
+	}
+	source := strings.Replace(template, "WAKE_PREFIX", escaped.String(), 1)
+	// The script rounds the time down, so it gets a millisecond more.
+	return &program{source, redis.NewScript(source).Hash(), strconv.FormatInt(millis(lease)+1, 10)}
+}
 
 // A script is one run of the Lua, on ops whose keys Redis lets it have together.
 // A script with no ops draws an epoch.
@@ -58,7 +77,7 @@ const (
 )
 
 // command makes the script's next command. lua/main.lua has the layout.
-func (s *script) command(ctx context.Context, lease *string, flags sendFlags) redis.Cmder {
+func (s *script) command(ctx context.Context, p *program, flags sendFlags) redis.Cmder {
 	verbs := make([]byte, 0, 32)
 	keys, size := len(s.ops), 6
 	for _, o := range s.ops {
@@ -74,9 +93,9 @@ func (s *script) command(ctx context.Context, lease *string, flags sendFlags) re
 	}
 
 	// go-redis accepts a pointer to a string, which spares an allocation for each.
-	args := append(make([]any, 0, size), "evalsha", &sourceHash, keys)
+	args := append(make([]any, 0, size), "evalsha", &p.hash, keys)
 	if flags&withSource != 0 {
-		args[0], args[1] = "eval", &source
+		args[0], args[1] = "eval", &p.source
 	}
 	if s.counter != "" {
 		args = append(args, &s.counter)
@@ -85,7 +104,7 @@ func (s *script) command(ctx context.Context, lease *string, flags sendFlags) re
 		args = append(args, &o.key)
 	}
 	args[3] = *args[3].(*string) // a cluster client routes by the first key, which must be a string
-	args = append(args, &s.verbs, lease)
+	args = append(args, &s.verbs, &p.lease)
 	for _, o := range s.ops {
 		for i := range o.nargs {
 			args = append(args, &o.args[i])

@@ -33,10 +33,11 @@ type node struct {
 type sender struct {
 	client   redis.UniversalClient
 	cluster  clusterClient // client, if it is one
+	shards   *shardMap     // nil unless it is
 	acks     *replicaAcks
 	names    names
 	counter  string
-	lease    string // in milliseconds
+	program  *program
 	warnings *warnings
 
 	// bySlot says that a script's keys must share a slot. A proxy in front
@@ -106,7 +107,7 @@ func badConnection(err error) bool {
 func (s *sender) roundTrip(ctx context.Context, client redis.UniversalClient, scripts []*script, flags sendFlags) {
 	wait := s.acks != nil && needAcks(scripts)
 	if sc := scripts[0]; len(scripts) == 1 && !wait && flags&withAsking == 0 {
-		if err := client.Process(ctx, sc.command(ctx, &s.lease, flags)); err != nil {
+		if err := client.Process(ctx, sc.command(ctx, s.program, flags)); err != nil {
 			sc.fail(err)
 		} else {
 			sc.readReply()
@@ -119,7 +120,7 @@ func (s *sender) roundTrip(ctx context.Context, client redis.UniversalClient, sc
 		pipe.Do(ctx, "asking")
 	}
 	for _, sc := range scripts {
-		_ = pipe.Process(ctx, sc.command(ctx, &s.lease, flags)) // only queues it
+		_ = pipe.Process(ctx, sc.command(ctx, s.program, flags)) // only queues it
 		flags = 0
 	}
 	var acked *redis.Cmd

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tierlock/tierlock/core"
@@ -21,6 +22,7 @@ type session struct {
 	warnings *warnings
 	batcher  *batcher
 	listener *listener
+	shards   *shardMap // nil unless the client is a cluster's
 }
 
 var (
@@ -33,23 +35,25 @@ var (
 func newSession(b *Backend, settings core.Settings) *session {
 	s := &session{
 		id:           settings.ID,
-		names:        newNames(settings.Namespace),
+		names:        newNames(b.prefix, settings.Namespace),
 		notify:       settings.Notify,
 		waitsForAcks: b.acks != nil,
 		tasks:        newTasks(),
 		warnings:     &warnings{logger: settings.Logger},
 	}
 	sender := &sender{
-		client:  b.client,
-		acks:    b.acks,
-		names:   s.names,
-		counter: s.names.counter(),
-		// The script rounds the time down, so it gets a millisecond more.
-		lease:    strconv.FormatInt(millis(settings.Lease)+1, 10),
+		client:   b.client,
+		acks:     b.acks,
+		names:    s.names,
+		counter:  s.names.counter(),
+		program:  newProgram(s.names, settings.Lease),
 		warnings: s.warnings,
 	}
-	sender.cluster, _ = b.client.(clusterClient)
-	sender.bySlot.Store(sender.cluster != nil)
+	if cluster, ok := b.client.(clusterClient); ok {
+		s.shards = &shardMap{cluster: cluster, names: s.names}
+		sender.cluster, sender.shards = cluster, s.shards
+		sender.bySlot.Store(true)
+	}
 	s.batcher = &batcher{
 		send:     sender.send,
 		onOrphan: func(t core.Ticket) { s.notifyIfOpen(core.Notice{Ticket: t}) },
@@ -58,7 +62,7 @@ func newSession(b *Backend, settings core.Settings) *session {
 	}
 	s.listener = &listener{
 		client:    b.client,
-		channel:   channelPrefix + s.id,
+		channel:   s.names.channel(s.id),
 		tasks:     s.tasks,
 		warnings:  s.warnings,
 		onMessage: s.receiveNotice,
@@ -66,6 +70,13 @@ func newSession(b *Backend, settings core.Settings) *session {
 	}
 	return s
 }
+
+// A clusterSession is a session whose keys are on several masters.
+type clusterSession struct{ *session }
+
+var _ core.ShardSession = clusterSession{}
+
+func (s clusterSession) Shard(key string) string { return s.shards.name(bucketOf(key)) }
 
 // millis rounds d up to whole milliseconds, and to at least one.
 func millis(d time.Duration) int64 { return max(d-1, 0).Milliseconds() + 1 }
@@ -114,6 +125,10 @@ func (s *session) acquireResult(a *answer) (core.AcquireResult, error) {
 	if a.status == statusWaiting {
 		result.Notifies = !s.warnings.publishDenied.Load() && s.listener.keepListening()
 		result.AskWithin = time.Duration(a.millis) * time.Millisecond
+		var ahead string
+		if result.Trace, ahead, _ = strings.Cut(a.text, " "); ahead != "" {
+			result.Ahead, _ = strconv.Atoi(ahead) // only a hint
+		}
 	}
 	return result, nil
 }

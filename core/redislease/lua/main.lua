@@ -62,7 +62,7 @@ end
 if report then
   local info = try('INFO', 'memory')
   local policy = type(info) == 'string' and match(info, 'maxmemory_policy:(%S+)') or ''
-  local may_publish = type(try('PUBLISH', 'tierlock:v1:wake:', '')) == 'number'
+  local may_publish = type(try('PUBLISH', wake, '')) == 'number'
   reply[#reply + 1] = 'done ' .. (may_publish and '1' or '0') .. ' 0 ' .. policy
 end
 return reply[2] and reply or reply[1]

@@ -151,7 +151,7 @@ local function update_queue(key, value, verb, arg, force)
   for _, notice in ipairs(notices) do
     local session, id = match(notice.ticket, '(%x+):(%x+)')
     -- A user who may not publish still releases; the waiters poll.
-    try('PUBLISH', 'tierlock:v1:wake:' .. session, '1|' .. id .. '|' .. notice.epoch .. '|' .. notices.trace .. '|' .. key)
+    try('PUBLISH', wake .. session, '1|' .. id .. '|' .. notice.epoch .. '|' .. notices.trace .. '|' .. key)
   end
   return answer or 'gone'
 end

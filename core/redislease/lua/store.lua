@@ -10,6 +10,9 @@
 local KEYS, ARGV, call, try = KEYS, ARGV, redis.call, redis.pcall
 local match, sub, tonumber = string.match, string.sub, tonumber
 
+-- A session's channel is wake and its ID. script.go fills this in.
+local wake = 'WAKE_PREFIX'
+
 local verbs, lease = ARGV[1], ARGV[2]
 local report = sub(verbs, -1) == '?'
 local count = report and #verbs - 1 or #verbs

@@ -1,0 +1,39 @@
+package redislease
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A shardMap remembers which master of a cluster has each bucket. The client's own
+// map can't serve in its place, because a look at that may wait for the network.
+type shardMap struct {
+	cluster clusterClient
+	names   names
+	masters [buckets]atomic.Pointer[redis.Client]
+}
+
+// name returns the address of the bucket's master, or "" if that isn't known.
+func (m *shardMap) name(bucket uint8) string {
+	if master := m.masters[bucket].Load(); master != nil {
+		return master.Options().Addr
+	}
+	return ""
+}
+
+// lookUp asks the client for the master of o's key. If that is news, the client has
+// another map of slots, and every bucket is looked up.
+func (m *shardMap) lookUp(ctx context.Context, o *op) (*redis.Client, error) {
+	master, err := m.cluster.MasterForKey(ctx, o.key)
+	if err != nil || master == m.masters[o.bucket].Load() {
+		return master, err
+	}
+	for bucket := range buckets {
+		if master, err := m.cluster.MasterForKey(ctx, m.names.bucketCounter(uint8(bucket))); err == nil {
+			m.masters[bucket].Store(master)
+		}
+	}
+	return master, nil
+}
