@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -26,7 +27,11 @@ func buildBaseline(ctx context.Context, commit, dir string) (string, error) {
 	if _, err := output(ctx, dir, "tar", "-xf", archive); err != nil {
 		return "", err
 	}
-	_, err = output(ctx, filepath.Join(dir, "examples", "bench"), "go", "build", "-buildvcs=false", "-o", program)
+	source := filepath.Join(dir, "examples", "bench")
+	if err := os.WriteFile(filepath.Join(source, "fleetworker.go"), fleetWorkerSource, 0o644); err != nil {
+		return "", err
+	}
+	_, err = output(ctx, source, "go", "build", "-buildvcs=false", "-o", program)
 	return program, err
 }
 

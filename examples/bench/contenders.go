@@ -70,6 +70,8 @@ type contender struct {
 	Pool int
 	// Idempotent puts that middleware in front of a purchase over HTTP.
 	Idempotent bool
+	// Lockers is the size of a fleet.
+	Lockers int
 
 	commit string // whose workers it runs in, if it is a baseline
 }

@@ -29,6 +29,8 @@ type workload struct {
 	HTTP bool
 	// Buy makes each turn a purchase from one row of PostgreSQL.
 	Buy bool
+	// Fleet, if set, replaces all of the above with one process of many Lockers.
+	Fleet fleetLoad
 }
 
 // A row is a workload and the contenders that are compared on it.
@@ -145,7 +147,7 @@ var control = row{
 	contenders: []contender{{Library: libMutex, Role: report.Peer}},
 }
 
-var published = slices.Concat(buyRows, redisRows, storeRows)
+var published = slices.Concat(buyRows, redisRows, storeRows, fleetRows)
 
 // swept returns r with every candidate setting for each of its peers.
 func (r row) swept() row {
@@ -173,7 +175,7 @@ func (r row) swept() row {
 // heading is what a report knows of r before it has run.
 func (r row) heading() report.Heading {
 	return report.Heading{
-		Name: r.name, About: r.about, Target: r.target, Purchases: r.load.Buy,
+		Name: r.name, About: r.about, Target: r.target, Purchases: r.load.Buy, Fleet: r.load.Fleet != "",
 		Size: english.Plural(r.load.Processes, "process", "") + " × " + english.Plural(r.load.Goroutines, "goroutine", ""),
 	}
 }

@@ -13,6 +13,9 @@ import (
 
 func TestEveryRowRuns(t *testing.T) {
 	for _, r := range published {
+		if r.load.Fleet != "" {
+			continue // see TestFleetRuns
+		}
 		t.Run(r.name, func(t *testing.T) {
 			t.Parallel()
 			r.load.Processes, r.load.Goroutines = min(r.load.Processes, 2), min(r.load.Goroutines, 2)

@@ -42,6 +42,9 @@ type trial struct {
 }
 
 func (t trial) run(ctx context.Context) (report.Sample, error) {
+	if t.Load.Fleet != "" {
+		return t.runFleet(ctx)
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*t.duration+3*patience, errors.New("the workers are stuck"))
 	defer cancel()
 	if t.Contender.Role == report.Limit {

@@ -39,6 +39,7 @@ type bar struct {
 }
 
 func chart(rows []Row) ([]byte, error) {
+	rows = slices.DeleteFunc(slices.Clone(rows), func(r Row) bool { return r.Fleet })
 	var panels []panel
 	y := chartHead
 	for pair := range slices.Chunk(rows, 2) {

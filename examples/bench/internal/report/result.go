@@ -24,6 +24,10 @@ type Sample struct {
 	Overlaps   int64   `json:"overlaps"`
 	// PerCommit is the mean number of purchases in a commit.
 	PerCommit float64 `json:"purchases_per_commit,omitempty"`
+	// OfCore is the share of one core that Redis used for a fleet.
+	OfCore float64 `json:"redis_of_core,omitempty"`
+	// Overtaken counts a fleet's calls that were served after a later one.
+	Overtaken int64 `json:"overtaken,omitempty"`
 }
 
 // A Role is a contender's part in a comparison.
@@ -60,12 +64,14 @@ func (l Line) Overall() Sample {
 		CPU:       median(l.Samples, func(s Sample) time.Duration { return s.CPU }),
 		Share:     median(l.Samples, func(s Sample) float64 { return s.Share }),
 		PerCommit: median(l.Samples, func(s Sample) float64 { return s.PerCommit }),
+		OfCore:    median(l.Samples, func(s Sample) float64 { return s.OfCore }),
 	}
 	for _, s := range l.Samples {
 		o.Worst = max(o.Worst, s.Worst)
 		o.Errors += s.Errors
 		o.FirstError = cmp.Or(o.FirstError, s.FirstError)
 		o.Overlaps += s.Overlaps
+		o.Overtaken += s.Overtaken
 	}
 	return o
 }
@@ -131,6 +137,10 @@ type Target struct {
 	OfYardstick float64
 	// Fair asks for a fair share, and a p99 wait below every peer's.
 	Fair bool
+	// CPURatio bounds the Redis CPU of a fleet's section, against the smallest fleet's. Zero is no target.
+	CPURatio float64
+	// OfCore bounds the share of a core that Redis uses for a fleet. Zero is no target.
+	OfCore float64
 }
 
 // A Heading describes a row.
@@ -140,6 +150,8 @@ type Heading struct {
 	Target      Target
 	// Purchases says that the row counts those, and not sections.
 	Purchases bool
+	// Fleet says that the row compares numbers of Lockers. It is in no summary or chart.
+	Fleet bool
 }
 
 // A Row has a nil Result if it has not been measured.

@@ -24,6 +24,9 @@ func (r Row) Section() string {
 	if r.Result == nil {
 		return text + pending + "\n"
 	}
+	if r.Fleet {
+		return text + r.fleetTable()
+	}
 	text += fmt.Sprintf("%s on %s, %s of %v.\n\n", r.Size, r.Server, english.Plural(r.Rounds, "round", ""), r.Duration)
 	head := []string{"lock", "settings", "sections/s", "±", "p99 wait", "worst wait"}
 	if r.Metered {

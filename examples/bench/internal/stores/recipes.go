@@ -41,7 +41,7 @@ var recipes = map[Kind]func(ports [2]string) (recipe, error){
 		java, err := find("java")
 		return recipe{
 			Stop: syscall.SIGKILL,
-			Files: map[string]string{"zoo.cfg": "dataDir=./data\ntickTime=2000\nadmin.enableServer=false\n" +
+			Files: map[string]string{"zoo.cfg": "dataDir=./data\ntickTime=2000\nmaxClientCnxns=0\nadmin.enableServer=false\n" +
 				"clientPortAddress=127.0.0.1\nclientPort=" + ports[0]},
 			Commands: [][]string{{
 				java, "-XX:-UsePerfData", "-cp", jar, "org.apache.zookeeper.server.ZooKeeperServerMain", "{dir}/zoo.cfg",
