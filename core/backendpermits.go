@@ -33,6 +33,7 @@ type PermitRequest struct {
 	Ticket Ticket
 	// Version rises with each request for the ticket, unless that is sent twice. One
 	// below the stored version changes nothing, and its result counts for nothing.
+	// A removal is obeyed whatever its Version and Turn.
 	Version uint64
 	// Turn is positive. A new ticket, or one whose Turn has risen, goes to the end of
 	// the queue. Within one turn, Held plus Wanted never rises.
@@ -41,7 +42,8 @@ type PermitRequest struct {
 	// and is never used again. A ticket that is not there is created only if Held is 0.
 	Held, Wanted int
 	// Limit is that of the first caller who waits. It tells the store whom to send a
-	// [Notice]: a ticket that wants permits, once Held and those ahead are below Limit.
+	// [Notice]: a ticket that has room below Limit, beside Held and those ahead, for
+	// more of the permits that it wants than it had room for before.
 	Limit int
 	Trace string // as in [AcquireRequest]
 }
@@ -52,7 +54,8 @@ type PermitResult struct {
 	// a ticket that was to be removed was not there.
 	Err error
 	// The rest matter only if Wanted is not 0. Ahead counts the permits that are ahead
-	// of the ticket, and the others are as in [AcquireResult].
+	// of the ticket; if they are Limit or more, it may be too high. The others are as
+	// in [AcquireResult], but a ticket with room for all that it wants needs no notice.
 	Ahead     int
 	Notifies  bool
 	AskWithin time.Duration

@@ -30,7 +30,7 @@ func TestAbilitiesAreOptional(t *testing.T) {
 		})
 	}
 	for _, c := range allCases {
-		optional := slices.ContainsFunc(slices.Concat(abilityCases, recordCases), func(o testCase) bool { return o.name == c.name })
+		optional := slices.ContainsFunc(slices.Concat(abilityCases, recordCases, permitCases), func(o testCase) bool { return o.name == c.name })
 		if v := judge(t, c, bare); v.Failed() || v.skipped != optional {
 			t.Errorf("%s: skipped is %t, want %t; failures: %q", c.name, v.skipped, optional, v.messages)
 		}

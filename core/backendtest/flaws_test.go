@@ -2,6 +2,7 @@ package backendtest
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,7 +17,9 @@ type flaw struct {
 	session  func(s *flawed, good complete)
 }
 
-var flaws = []flaw{
+var flaws = slices.Concat(lockAndRecordFlaws, permitFlaws)
+
+var lockAndRecordFlaws = []flaw{
 	{
 		name:     "grants every ticket",
 		caughtBy: []string{"Exclusion", "ExclusionInARace", "Withdrawal", "LockerExclusion", "LockerBatch", "LockerGivesUp", "LockerLoss"},
@@ -46,22 +49,22 @@ var flaws = []flaw{
 	},
 	{
 		name:     "trims namespaces",
-		caughtBy: []string{"Namespaces", "RecordKeys"},
+		caughtBy: []string{"Namespaces", "RecordKeys", "PermitKeys"},
 		settings: func(s *core.Settings) { s.Namespace = strings.TrimSpace(s.Namespace) },
 	},
 	{
 		name:     "sends no notices",
-		caughtBy: []string{"Notices"},
+		caughtBy: []string{"Notices", "PermitNotices"},
 		settings: func(s *core.Settings) { s.Notify = func(core.Notice) {} },
 	},
 	{
 		name:     "ends leases early",
-		caughtBy: []string{"ExpiryAfterClose", "ExpiryBesideLiveTickets", "Renewal", "RenewalByAcquire", "RecordLiveness"},
+		caughtBy: []string{"ExpiryAfterClose", "ExpiryBesideLiveTickets", "Renewal", "RenewalByAcquire", "RecordLiveness", "PermitExpiry", "PermitRenewal"},
 		settings: func(s *core.Settings) { s.Lease = s.Lease * 4 / 5 },
 	},
 	{
 		name:     "never ends a lease",
-		caughtBy: []string{"ExpiryAfterClose", "DeadWaiters", "SharedExpiry", "LockerLoss", "RecordLiveness"},
+		caughtBy: []string{"ExpiryAfterClose", "DeadWaiters", "SharedExpiry", "LockerLoss", "RecordLiveness", "PermitExpiry", "PermitRenewal"},
 		settings: func(s *core.Settings) { s.Lease = time.Hour },
 	},
 	{
@@ -186,7 +189,7 @@ func (f flaw) backend() core.Backend {
 			return nil, err
 		}
 		good := opened.(complete)
-		s := &flawed{good, good.Acquire, good.AcquireShared, good.Renew, twoCalls(good), good.Validate, good.Swap, good.Close}
+		s := &flawed{good, good.Acquire, good.AcquireShared, good.Renew, twoCalls(good), good.Validate, good.Swap, good.SetPermits, good.Close}
 		if f.session != nil {
 			f.session(s, good)
 		}
@@ -211,6 +214,7 @@ type complete interface {
 	core.SharedSession
 	core.StampSession
 	core.RecordSession
+	core.PermitSession
 }
 
 // A flawed is a session whose methods can be replaced.
@@ -221,6 +225,7 @@ type flawed struct {
 	yield                  func(context.Context, core.YieldRequest) (core.YieldResult, error)
 	validate               func(context.Context, string, int64) (bool, error)
 	swap                   func(context.Context, []core.SwapRequest) []core.SwapResult
+	setPermits             func(context.Context, []core.PermitRequest) []core.PermitResult
 	close                  func() error
 }
 
@@ -246,6 +251,10 @@ func (s *flawed) Validate(ctx context.Context, key string, stamp int64) (bool, e
 
 func (s *flawed) Swap(ctx context.Context, reqs []core.SwapRequest) []core.SwapResult {
 	return s.swap(ctx, reqs)
+}
+
+func (s *flawed) SetPermits(ctx context.Context, reqs []core.PermitRequest) []core.PermitResult {
+	return s.setPermits(ctx, reqs)
 }
 
 func (s *flawed) Close() error { return s.close() }

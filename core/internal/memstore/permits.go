@@ -18,6 +18,9 @@ type permitTicket struct {
 	ahead   int // at the last count
 }
 
+// room is how many of the permits that t wants it can take, with so many ahead of it.
+func (t *permitTicket) room(ahead int) int { return min(max(t.Limit-t.Held-ahead, 0), t.Wanted) }
+
 // A PermitRequest has the fields of core.PermitRequest, but for the ticket.
 type PermitRequest struct {
 	Version, Turn       uint64
@@ -73,12 +76,14 @@ func (sem *semaphore) set(t permitTicket) bool {
 	switch i := sem.find(t.owner); {
 	case i < 0 && t.Held > 0:
 		return false
-	case i < 0 && t.Wanted == 0, i >= 0 && t.Version < sem.tickets[i].Version:
+	case i < 0 && t.Wanted == 0:
 		return true
 	case i < 0:
 		sem.tickets = append(sem.tickets, t)
 	case t.Held+t.Wanted == 0:
 		sem.tickets = slices.Delete(sem.tickets, i, i+1)
+	case t.Version < sem.tickets[i].Version:
+		return true
 	case t.Turn > sem.tickets[i].Turn:
 		sem.tickets = append(slices.Delete(sem.tickets, i, i+1), t)
 	default:
@@ -91,7 +96,7 @@ func (sem *semaphore) set(t permitTicket) bool {
 }
 
 // recount brings each ticket's count up to date, and returns the tickets, other than
-// the one that is asking, that have fewer permits ahead and can let a caller in.
+// the one that is asking, that have more room than before.
 func (sem *semaphore) recount(asking owner) (admitted []owner) {
 	counted := 0 // all that is held, and all that is wanted by the tickets so far
 	for _, t := range sem.tickets {
@@ -100,7 +105,7 @@ func (sem *semaphore) recount(asking owner) (admitted []owner) {
 	for i := range sem.tickets {
 		t := &sem.tickets[i]
 		ahead := counted - t.Held
-		if t.owner != asking && t.Wanted > 0 && ahead < t.ahead && counted < t.Limit {
+		if t.owner != asking && t.room(ahead) > t.room(t.ahead) {
 			admitted = append(admitted, t.owner)
 		}
 		t.ahead = ahead
