@@ -38,7 +38,7 @@ func (b batchHooks) Admit(c *hooks.Caller) error {
 	if l.closing.Load() {
 		return ErrClosed
 	}
-	e, now := s.entryLocked(l, c.Key), l.now()
+	e, now := s.entryLocked(l, c.Key), l.now(c.Key)
 	c.Arrived = now.Time
 	err := e.machine.OutageAt(now)
 	if err == nil {
@@ -70,7 +70,7 @@ func (b batchHooks) WaitError(c *hooks.Caller) error {
 		err = errs.FromContext(c.Context)
 	}
 	b.l.table.with(c.Key, func(e *entry) {
-		now := b.l.now()
+		now := e.now()
 		if !c.Reenters {
 			err = e.waitErrorLocked(&keylock.Request[*hold]{Arrived: c.Arrived}, err, now)
 		}

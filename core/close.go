@@ -22,7 +22,7 @@ const closeGrace = 100 * time.Millisecond
 func (l *Locker) Close(ctx context.Context) error {
 	l.closing.Store(true)
 	l.table.each(func(e *entry) {
-		now := l.now()
+		now := e.now()
 		e.machine.RefuseAll(ErrClosed, now)
 		e.stepLocked(now)
 	})
@@ -81,7 +81,7 @@ func (l *Locker) noCalls() bool {
 func (l *Locker) abandon() (running int) {
 	l.abandoned.Store(true)
 	l.table.each(func(e *entry) {
-		now := l.now()
+		now := e.now()
 		running += e.machine.Queue().NumHolders()
 		e.machine.Abandon(now)
 		e.stepLocked(now)

@@ -42,6 +42,8 @@ func newEntry(l *Locker, s *shard) *entry {
 	return e
 }
 
+func (e *entry) now() keylock.Now { return e.locker.now(e.key) }
+
 // stepLocked follows every event. It passes on what the machine has decided, and
 // leaves the call to the store that is due, if any, to a goroutine.
 func (e *entry) stepLocked(now keylock.Now) {
@@ -85,7 +87,7 @@ func (e *entry) makeCall() {
 	answer := e.locker.locks.send(&e.call, &e.interrupt)
 	e.shard.mu.Lock()
 	defer e.shard.mu.Unlock()
-	e.answeredLocked(&answer, e.locker.now())
+	e.answeredLocked(&answer, e.now())
 }
 
 func (e *entry) answeredLocked(answer *keylock.Answer, now keylock.Now) {
@@ -171,7 +173,7 @@ func (e *entry) armLocked(at, now time.Duration) {
 }
 
 func (e *entry) tickLocked() {
-	now := e.locker.now()
+	now := e.now()
 	e.machine.Tick(now)
 	e.stepLocked(now)
 }
@@ -194,7 +196,7 @@ func (e *entry) retireLocked() {
 func (l *Locker) notify(n Notice) {
 	if n.Ticket == (Ticket{}) {
 		l.table.each(func(e *entry) {
-			now := l.now()
+			now := e.now()
 			e.machine.MissedNotices(now)
 			e.stepLocked(now)
 		})
@@ -202,7 +204,7 @@ func (l *Locker) notify(n Notice) {
 	}
 	known := false
 	l.table.with(n.Ticket.Key, func(e *entry) {
-		now := l.now()
+		now := e.now()
 		known = e.machine.Noticed(n.Ticket.ID, n.Epoch, n.Trace, now)
 		e.stepLocked(now)
 	})

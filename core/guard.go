@@ -133,7 +133,7 @@ func (g *Guard) revoke(why lease.Loss) {
 		h := &g.holds[i]
 		l.table.with(h.key, func(e *entry) {
 			if h.Holding() && !g.is(unlocked) {
-				now := l.now()
+				now := e.now()
 				e.machine.Revoke(&h.Request, why, now)
 				e.stepLocked(now)
 			}

@@ -74,7 +74,7 @@ func (h *hold) arrive(ctx context.Context) (call, await bool) {
 	l := h.guard.locker
 	s := l.table.lock(h.key)
 	defer s.mu.Unlock()
-	now := l.now()
+	now := l.now(h.key)
 	switch outer := l.heldBy(h.guard.enclosing, h.key); {
 	case outer == nil && l.closing.Load():
 		h.Err = ErrClosed
@@ -117,7 +117,7 @@ func (h *hold) callStore(ctx context.Context) (await bool) {
 	answer := l.locks.send(&e.call, &e.interrupt)
 	e.shard.mu.Lock()
 	defer e.shard.mu.Unlock()
-	now := l.now()
+	now := e.now()
 	e.caller = nil
 	e.interrupt.Reset(l.ctx)
 	if ctx.Err() != nil {
@@ -155,7 +155,7 @@ func (h *hold) withdraw(err error) {
 	e := h.entry
 	e.shard.mu.Lock()
 	defer e.shard.mu.Unlock()
-	if now := e.locker.now(); h.withdrawLocked(err, now) {
+	if now := e.now(); h.withdrawLocked(err, now) {
 		e.stepLocked(now)
 	}
 }

@@ -113,6 +113,8 @@ func (l *Locker) Logger() *slog.Logger { return l.logger }
 // clock reads the monotonic clock.
 func (l *Locker) clock() time.Duration { return time.Since(l.started) }
 
-// now describes the moment of an event. It is called under the key's mutex, so that
-// no grant rests on an old reading.
-func (l *Locker) now() keylock.Now { return keylock.Now{Time: l.clock(), Outage: l.locks.Outage()} }
+// now describes the moment of an event on key. It is called under the key's mutex, so
+// that no grant rests on an old reading.
+func (l *Locker) now(key string) keylock.Now {
+	return keylock.Now{Time: l.clock(), Outage: l.locks.Outage(key)}
+}

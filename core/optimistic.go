@@ -90,7 +90,7 @@ func (l *Locker) watch(ctx context.Context, key string) (e *entry, writes int64)
 	}
 	s := l.table.lock(key)
 	defer s.mu.Unlock()
-	if l.closing.Load() || l.locks.Outage() != nil {
+	if l.closing.Load() || l.locks.Outage(key) != nil {
 		return nil, 0
 	}
 	if e = s.entryLocked(l, key); !e.machine.Queue().Admits(rwqueue.Shared) {

@@ -14,7 +14,7 @@ import (
 type recordStore struct{ *store }
 
 func (s recordStore) Swap(req record.SwapRequest) (res record.SwapResult, sent time.Duration) {
-	err := s.Do(func(ctx context.Context) error {
+	err := s.Do(req.Key, func(ctx context.Context) error {
 		sent = s.locker.clock()
 		res = s.swap(ctx, req)
 		return res.Err
@@ -25,8 +25,8 @@ func (s recordStore) Swap(req record.SwapRequest) (res record.SwapResult, sent t
 	return res, sent
 }
 
-func (s recordStore) Later(d time.Duration, task func(once.SwapFunc) error) {
-	s.Enqueue(d, func(ctx context.Context) error {
+func (s recordStore) Later(key string, d time.Duration, task func(once.SwapFunc) error) {
+	s.Enqueue(key, d, func(ctx context.Context) error {
 		return task(func(req record.SwapRequest) record.SwapResult { return s.swap(ctx, req) })
 	})
 }
@@ -45,7 +45,7 @@ func (s recordStore) Renew(reqs []record.SwapRequest) (results []record.SwapResu
 	for i, req := range reqs {
 		swaps[i] = SwapRequest(req)
 	}
-	s.renew(func(ctx context.Context) (failed error) {
+	s.renew(reqs[0].Key, func(ctx context.Context) (failed error) {
 		answers := s.recorder.Swap(ctx, swaps)
 		if len(answers) != len(swaps) {
 			return errMiscount

@@ -46,21 +46,22 @@ func (r *renewer) stop() {
 	}
 }
 
-// tick renews the leases that are due, in one batch, and arms the timers of the leases
+// tick renews the leases that are due, in one batch for each shard, and arms the timers of the leases
 // and waits that end soon. It reports whether any key is in use.
 func (l *Locker) tick() bool {
-	var renewals []RenewRequest
+	renewals := make(map[string][]RenewRequest)
 	inUse := l.table.each(func(e *entry) {
-		now := l.now()
+		now := e.now()
 		e.machine.Tick(now)
 		if r, due := e.machine.StartRenewal(); due {
-			renewals = append(renewals, RenewRequest{Ticket{e.key, r.Ticket}, r.Epoch, r.For.Caller.guard.trace.ForStore()})
+			shard := l.locks.Shard(e.key)
+			renewals[shard] = append(renewals[shard], RenewRequest{Ticket{e.key, r.Ticket}, r.Epoch, r.For.Caller.guard.trace.ForStore()})
 		}
 		e.machine.EachWaiter(func(r *keylock.Request[*hold]) { r.Caller.armLocked(now.Time) })
 		e.stepLocked(now)
 	})
-	if len(renewals) > 0 {
-		l.tasks.Go(func() { l.renew(renewals) })
+	for _, reqs := range renewals {
+		l.tasks.Go(func() { l.renew(reqs) })
 	}
 	l.table.shrink()
 	return l.onces.Tick() || inUse > 0
@@ -77,7 +78,7 @@ func (l *Locker) renew(reqs []RenewRequest) {
 				}
 				return
 			}
-			now := l.now()
+			now := e.now()
 			e.machine.Renewed(ticket.ID, sent, gone, now)
 			e.stepLocked(now)
 		})

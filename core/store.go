@@ -1,13 +1,13 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
 	"time"
 
 	"github.com/tierlock/tierlock/core/internal/errs"
@@ -38,18 +38,15 @@ func (l *Locker) openStore(b Backend, notify func(Notice)) (*store, error) {
 	s := &store{locker: l, id: hex.EncodeToString(id[:])}
 	s.renewalLimit.Init(l.ctx, min(lease.Length(l.lease).RenewalTimeout(), l.storeTimeout))
 	s.Client = retry.New(retry.Config{
-		Shutdown: l.ctx, Tasks: &l.tasks, Timeout: l.storeTimeout, Probe: s.probe, OnProgress: l.progressed,
-		OnOutage: func(outage error) {
-			l.table.each((*entry).tickLocked) // which answers those who wait for the store
-			l.telemetry.Log(slog.LevelError, "tierlock: back end unavailable; refusing callers until it answers", slog.Any("error", outage))
-		},
-		OnRecovery: func(lasted time.Duration) {
-			l.telemetry.Log(slog.LevelInfo, "tierlock: back end recovered", slog.Duration("outage", lasted))
-		},
+		Shutdown: l.ctx, Tasks: &l.tasks, Timeout: l.storeTimeout,
+		ProbeKey: s.probeKey, Probe: s.probe, OnOutage: s.wentDown, OnRecovery: s.cameBack, OnProgress: l.progressed,
 	})
 	var err error
 	if s.session, err = b.Open(Settings{Namespace: l.namespace, ID: s.id, Lease: l.lease, Notify: notify, Logger: l.logger}); err != nil {
 		return nil, err
+	}
+	if sharded, ok := s.session.(ShardSession); ok {
+		s.Locate = sharded.Shard
 	}
 	s.sharer, _ = s.session.(SharedSession)
 	s.yielder, _ = s.session.(YieldSession)
@@ -67,6 +64,8 @@ type ticketCall struct {
 
 func (c *ticketCall) releases() bool { return c.Release.Ticket.ID != 0 }
 
+func (c *ticketCall) key() string { return cmp.Or(c.Release.Ticket.Key, c.Acquire.Ticket.Key) }
+
 // send makes a call, and returns the answer for the key's machine.
 //
 // A call that only acquires can be interrupted. One that releases is always seen through.
@@ -77,7 +76,7 @@ func (s *store) send(c *ticketCall, interrupt *retry.Interrupt) (answer keylock.
 	var res YieldResult
 	tries := 0
 	answer.Sent = c.sent
-	answer.Err = s.DoUntil(interrupt, func(ctx context.Context) (err error) {
+	answer.Err = s.DoUntil(c.key(), interrupt, func(ctx context.Context) (err error) {
 		if tries++; tries > 1 {
 			answer.Sent = s.locker.clock()
 		}
@@ -99,7 +98,7 @@ func (s *store) send(c *ticketCall, interrupt *retry.Interrupt) (answer keylock.
 	answer.Interrupted = errors.Is(answer.Err, retry.ErrInterrupted)
 	answer.Lost = res.Lost && tries == 1 // a second try finds the ticket gone if the first was carried out
 	answer.Granted, answer.Epoch, answer.Holder = res.Acquire.Granted, res.Acquire.Epoch, res.Acquire.Trace
-	answer.Notifies, answer.AskWithin = res.Acquire.Notifies, res.Acquire.AskWithin
+	answer.Notifies, answer.AskWithin, answer.Ahead = res.Acquire.Notifies, res.Acquire.AskWithin, res.Acquire.Ahead
 	return answer
 }
 
@@ -128,29 +127,17 @@ func (s *store) release(ctx context.Context, req ReleaseRequest) (gone bool, err
 // releaseLater releases a ticket as soon as the store allows. After two leases it has
 // expired, even if the call that made it was slow to arrive.
 func (s *store) releaseLater(t Ticket) {
-	s.Enqueue(2*s.locker.lease, func(ctx context.Context) error {
+	s.Enqueue(t.Key, 2*s.locker.lease, func(ctx context.Context) error {
 		_, err := s.release(ctx, ReleaseRequest{Ticket: t})
 		return s.called(ctx, telemetry.ReleaseTicket, err)
 	})
 }
 
-// probe takes and frees a key of its own: a store that answers a ping may still
-// refuse to write.
-func (s *store) probe(ctx context.Context) error {
-	id := s.locker.tickets.Add(1)
-	ticket := Ticket{Key("tierlock.probe", s.id, strconv.FormatUint(id, 10)), id}
-	_, err := s.session.Acquire(ctx, AcquireRequest{Ticket: ticket})
-	if err == nil {
-		_, err = s.release(ctx, ReleaseRequest{Ticket: ticket})
-	}
-	return s.called(ctx, telemetry.Probe, err)
-}
-
 var errMiscount = fmt.Errorf("tierlock: the back end did not give one result for each request: %w", errors.ErrUnsupported)
 
-// renewTickets returns an error for each request, or else none at all.
+// renewTickets renews tickets of one shard. It returns an error for each, or else none at all.
 func (s *store) renewTickets(reqs []RenewRequest) (results []error) {
-	s.renew(func(ctx context.Context) error {
+	s.renew(reqs[0].Ticket.Key, func(ctx context.Context) error {
 		if results = s.session.Renew(ctx, reqs); len(results) != len(reqs) {
 			results = nil
 			return errMiscount
@@ -165,10 +152,10 @@ func (s *store) renewTickets(reqs []RenewRequest) (results []error) {
 	return results
 }
 
-// renew makes one try at a batch of renewals. A failure opens no breaker and ends no
-// lease, since there is time for more tries.
-func (s *store) renew(call retry.Call) {
-	err := s.Try(&s.renewalLimit, func(ctx context.Context) error { return s.called(ctx, telemetry.Renew, call(ctx)) })
+// renew makes one try at a batch of renewals on key's shard. A failure opens no breaker
+// and ends no lease, since there is time for more tries.
+func (s *store) renew(key string, call retry.Call) {
+	err := s.Try(key, &s.renewalLimit, func(ctx context.Context) error { return s.called(ctx, telemetry.Renew, call(ctx)) })
 	if err != nil && s.Shutdown.Err() == nil {
 		s.locker.telemetry.Log(slog.LevelWarn, "tierlock: renewal failed, and will be tried again", slog.Any("error", err))
 	}
@@ -176,7 +163,7 @@ func (s *store) renew(call retry.Call) {
 
 // stamp returns 0 if the key cannot be watched, for whatever reason.
 func (s *store) stamp(key string) (stamp int64) {
-	if s.Do(func(ctx context.Context) (err error) {
+	if s.Do(key, func(ctx context.Context) (err error) {
 		stamp, err = s.stamper.Stamp(ctx, key)
 		return s.called(ctx, telemetry.Stamp, err)
 	}) != nil {
@@ -186,7 +173,7 @@ func (s *store) stamp(key string) (stamp int64) {
 }
 
 func (s *store) validate(key string, stamp int64) (valid bool) {
-	err := s.Do(func(ctx context.Context) (err error) {
+	err := s.Do(key, func(ctx context.Context) (err error) {
 		valid, err = s.stamper.Validate(ctx, key, stamp)
 		return s.called(ctx, telemetry.Validate, err)
 	})

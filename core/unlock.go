@@ -75,7 +75,7 @@ func (h *hold) unlock(mayCall bool) (at time.Duration, handedOn, call bool) {
 	e := h.entry
 	e.shard.mu.Lock()
 	defer e.shard.mu.Unlock()
-	now, queue := e.locker.now(), e.machine.Queue()
+	now, queue := e.now(), e.machine.Queue()
 	waiters, oldestWaiter := queue.NumWaiters(), lease.Never
 	if waiters > 0 {
 		oldestWaiter = queue.Front().Arrived

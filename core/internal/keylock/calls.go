@@ -16,6 +16,11 @@ const (
 	firstPoll         = time.Millisecond
 	firstNotifiedPoll = 100 * time.Millisecond
 	maxPoll           = time.Second
+	// A ticket waits at least this long for each that is ahead of it, so that a long
+	// queue makes hardly more calls than a short one. Without notices, a ticket that
+	// overslept its turn would leave the key idle, so it waits much less.
+	pollPerPlace         = time.Millisecond / 2
+	notifiedPollPerPlace = 50 * time.Millisecond
 
 	// keyOutage is how long a key counts as unavailable after a call for it failed
 	// while the store answered others, as when one node of a cluster is down.
@@ -47,6 +52,7 @@ type Answer struct {
 	Epoch     int64
 	Notifies  bool
 	AskWithin time.Duration
+	Ahead     int
 	Holder    string
 }
 
@@ -203,13 +209,16 @@ func (k *Key[T]) acquired(t *waitingTicket, a *Answer) {
 
 // pollPause returns how long to wait before sending t again.
 func (k *Key[T]) pollPause(t *waitingTicket, a *Answer) time.Duration {
+	perPlace := pollPerPlace
 	if a.Notifies {
-		t.backoff = max(firstNotifiedPoll, min(2*t.backoff, maxPoll))
+		t.backoff, perPlace = max(firstNotifiedPoll, min(2*t.backoff, maxPoll)), notifiedPollPerPlace
 	} else {
 		t.backoff = max(firstPoll, min(t.backoff+t.backoff/4, maxPoll))
 	}
-	limit := min(maxPoll, k.config.Lease.RenewalInterval()) - (k.now.Time - a.Sent)
-	pause := max(0, min(t.backoff, limit))
+	length, took := k.config.Lease, k.now.Time-a.Sent
+	near := min(t.backoff, min(maxPoll, length.RenewalInterval())-took)
+	far := min(time.Duration(a.Ahead)*perPlace, length.LongestPoll()-took)
+	pause := max(0, near, far)
 	pause -= k.config.Jitter(pause / 4)
 	if a.AskWithin > 0 {
 		return min(pause, a.AskWithin)

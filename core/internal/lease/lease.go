@@ -31,6 +31,10 @@ func (n Length) trusted() time.Duration { return time.Duration(n - n/10) }
 // left of a lease for a new holder to start on it.
 func (n Length) RenewalInterval() time.Duration { return time.Duration(n / 3) }
 
+// LongestPoll is the longest time between calls that keep a waiting ticket alive. A
+// grant that comes just before the next still has a RenewalInterval left.
+func (n Length) LongestPoll() time.Duration { return time.Duration(n / 2) }
+
 // RenewalTimeout is how long one try at a renewal may take.
 func (n Length) RenewalTimeout() time.Duration { return time.Duration(n / 2) }
 

@@ -146,7 +146,7 @@ func (a *Attempt) save(req record.SwapRequest, saved *lookup) bool {
 	giveUp := t.now() + min(max(time.Duration(t.Lease), minSaveWait), maxSaveWait)
 	res, sent := t.Store.Swap(req)
 	for errors.Is(res.Err, errs.ErrUnavailable) && t.now() < giveUp && t.Store.Sleep(savePause) {
-		if t.Store.Outage() == nil {
+		if t.Store.Outage(a.Key) == nil {
 			res, sent = t.Store.Swap(req)
 		}
 	}
@@ -173,5 +173,5 @@ func (a *Attempt) saveLater(req record.SwapRequest, state record.State) {
 	if state != record.Released {
 		within = min(within, lateSave)
 	}
-	a.table.Store.Later(within, func(swap SwapFunc) error { return swap(req).Err })
+	a.table.Store.Later(a.Key, within, func(swap SwapFunc) error { return swap(req).Err })
 }

@@ -154,7 +154,7 @@ func (a *Attempt) unreadable(cause error) *lookup {
 // long as the claim would block the key.
 func (a *Attempt) withdraw() {
 	store := a.table.Store
-	err := store.Outage()
+	err := store.Outage(a.Key)
 	if err == nil {
 		err = a.writeWithdrawal(func(req record.SwapRequest) record.SwapResult {
 			res, _ := store.Swap(req)
@@ -162,7 +162,7 @@ func (a *Attempt) withdraw() {
 		})
 	}
 	if errors.Is(err, errs.ErrUnavailable) {
-		store.Later(a.claimLasts(), a.writeWithdrawal)
+		store.Later(a.Key, a.claimLasts(), a.writeWithdrawal)
 	}
 }
 

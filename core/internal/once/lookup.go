@@ -134,7 +134,7 @@ func (c *call) lookUpLocally() (*lookup, <-chan struct{}) {
 	t, s := c.table, c.state
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch outage := t.Store.Outage(); {
+	switch outage := t.Store.Outage(c.Key); {
 	case t.closing.Load():
 		return &lookup{err: errs.ErrClosed}, nil
 	case s.attempt != nil:

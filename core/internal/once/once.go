@@ -33,12 +33,14 @@ type Store interface {
 	// Swap also returns a time before the try that was answered was sent. Its
 	// error matches errs.ErrUnavailable if trying later may help.
 	Swap(record.SwapRequest) (res record.SwapResult, sent time.Duration)
-	// Renew makes one try at all the requests, and returns a result for each or none.
+	// Shard names the server that has key.
+	Shard(key string) string
+	// Renew makes one try at requests for one shard, and returns a result for each or none.
 	Renew([]record.SwapRequest) []record.SwapResult
-	// Later repeats task in the background until it returns nil, for up to d.
-	Later(d time.Duration, task func(SwapFunc) error)
-	// Outage returns an error while the store is known to be down.
-	Outage() error
+	// Later repeats a task about key in the background until it returns nil, for up to d.
+	Later(key string, d time.Duration, task func(SwapFunc) error)
+	// Outage returns an error while the store is known to be down for key.
+	Outage(key string) error
 	// Sleep waits for d, and reports false if the store was closed first.
 	Sleep(d time.Duration) bool
 }

@@ -8,13 +8,13 @@ import (
 	"github.com/tierlock/tierlock/core/internal/record"
 )
 
-// Tick renews the running attempts that are due, in one batch, and tells those whose
-// leases have run out. It reports whether any are left that need another tick.
+// Tick renews the running attempts that are due, in one batch for each shard, and tells
+// those whose leases have run out. It reports whether any are left that need another tick.
 //
 // An attempt that has been told is still renewed. Its function may go on running,
 // and if the claim expired, another call would run beside it.
 func (t *Table) Tick() (running bool) {
-	var due []*Attempt
+	due := make(map[string][]*Attempt)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := t.now()
@@ -26,11 +26,12 @@ func (t *Table) Tick() (running bool) {
 		running = true
 		a.checkLeaseLocked(now)
 		if a.lease.StartRenewal(now) {
-			due = append(due, a)
+			shard := t.Store.Shard(a.Key)
+			due[shard] = append(due[shard], a)
 		}
 	}
-	if len(due) > 0 {
-		t.Tasks.Go(func() { t.renew(due) })
+	for _, attempts := range due {
+		t.Tasks.Go(func() { t.renew(attempts) })
 	}
 	return running
 }

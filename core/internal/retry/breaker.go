@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"context"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -9,78 +10,100 @@ import (
 	"github.com/tierlock/tierlock/core/internal/errs"
 )
 
-// In an outage the pause between probes doubles from this to errs.ProbeInterval.
-const firstProbe = 100 * time.Millisecond
-
-// A breaker knows whether a store is down. It opens when a call fails and nothing
-// was answered meanwhile, and closes when a probe gets through.
+// Each shard has a breaker. It opens when a call fails and the shard answered nothing
+// meanwhile, and closes when a probe gets through.
 //
 // Breaker libraries probe with a caller's request, which then waits out a timeout.
 // This one probes in the background, so every caller is refused at once.
-type breaker struct {
-	outage atomic.Pointer[error] // what callers get; nil while the store is up
+
+// In an outage the pause between probes doubles from this to errs.ProbeInterval.
+const firstProbe = 100 * time.Millisecond
+
+// health sums up the breakers of all shards.
+type health struct {
+	down atomic.Int32 // shards; it changes under mu
 
 	mu        sync.Mutex
-	since     time.Time // of the last change
+	since     time.Time // when down last became zero, or stopped being
 	lastError error
 }
 
-func (b *breaker) remember(err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.lastError = err
+func (h *health) remember(err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lastError = err
 }
 
-// change opens or closes the breaker, and returns how long it had been otherwise.
-func (b *breaker) change(from, to *error) (lasted time.Duration, changed bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !b.outage.CompareAndSwap(from, to) {
-		return 0, false
+// change opens s's breaker or, given nil, closes it. It reports false if it was so already.
+func (h *health) change(s *shard, outage *error) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if (s.outage.Load() == nil) == (outage == nil) {
+		return false
 	}
-	lasted, b.since = time.Since(b.since), time.Now()
-	return lasted, true
+	s.outage.Store(outage)
+	if outage != nil && h.down.Add(1) == 1 || outage == nil && h.down.Add(-1) == 0 {
+		h.since = time.Now()
+	}
+	return true
 }
 
-// Outage returns an error that matches errs.ErrUnavailable while the store is down.
-func (c *Client) Outage() error {
-	if outage := c.breaker.outage.Load(); outage != nil {
+// Outage returns an error that matches errs.ErrUnavailable while key's shard is down.
+func (c *Client) Outage(key string) error {
+	if c.health.down.Load() == 0 {
+		return nil
+	}
+	if outage := c.shardOf(key).outage.Load(); outage != nil {
 		return *outage
 	}
 	return nil
 }
 
-// trip opens the breaker, until a probe is answered.
-func (c *Client) trip(outage error) {
-	if _, changed := c.breaker.change(nil, &outage); !changed {
+// trip opens s's breaker, until a probe is answered.
+func (c *Client) trip(s *shard, outage error) {
+	if !c.health.change(s, &outage) {
 		return
 	}
+	began := time.Now()
 	c.Tasks.Go(func() {
-		c.OnOutage(outage)
+		c.OnOutage(s.name, outage)
 		c.OnProgress()
-		if c.awaitRecovery() {
-			lasted, _ := c.breaker.change(&outage, nil)
-			c.queue.flush()
-			c.OnRecovery(lasted)
+		if c.awaitRecovery(s) {
+			c.health.change(s, nil)
+			s.queue.flush()
+			c.OnRecovery(s.name, time.Since(began))
 		}
 	})
 }
 
-// awaitRecovery probes until the store answers, or reports false at shutdown.
-func (c *Client) awaitRecovery() bool {
-	last := time.Now()
-	for pause := firstProbe; c.Sleep(pause - rand.N(pause/3) - time.Since(last)); pause = min(2*pause, errs.ProbeInterval) {
-		last = time.Now()
-		if errs.Answered(c.Try(&c.firstTry, c.Probe)) {
+// awaitRecovery probes until s answers, or reports false at shutdown.
+//
+// A probe has the whole timeout, since a slow store may need a new connection as well.
+// The next does not wait for it, since it may be stuck on a dead one.
+func (c *Client) awaitRecovery(s *shard) bool {
+	probing, recovered := context.WithCancel(c.Shutdown)
+	defer recovered()
+	for pause := firstProbe; ; pause = min(2*pause, errs.ProbeInterval) {
+		select {
+		case <-time.After(pause - rand.N(pause/3)):
+		case <-probing.Done():
+			return c.Shutdown.Err() == nil
+		}
+		key, ok := c.ProbeKey(s.name)
+		if !ok { // another server has taken its keys over
 			return true
 		}
+		c.Tasks.Go(func() {
+			if reached(c.Try(key, &c.whole, func(ctx context.Context) error { return c.Probe(ctx, key) })) {
+				recovered()
+			}
+		})
 	}
-	return false
 }
 
 // Health is what a Client has seen of its store.
 type Health struct {
-	Available       bool
+	Available       bool      // every shard is
 	Since           time.Time // when Available last changed
 	LastError       error
 	Calls, Failures int64
@@ -88,8 +111,9 @@ type Health struct {
 
 // Health does no I/O.
 func (c *Client) Health() Health {
-	c.breaker.mu.Lock()
-	defer c.breaker.mu.Unlock()
+	h := &c.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	failures := c.failures.Load()
-	return Health{c.Outage() == nil, c.breaker.since, c.breaker.lastError, failures + c.answers.Load(), failures}
+	return Health{h.down.Load() == 0, h.since, h.lastError, failures + c.answers.Load(), failures}
 }

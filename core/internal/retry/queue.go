@@ -13,7 +13,7 @@ const (
 	queuePause  = 250 * time.Millisecond
 )
 
-// The retryQueue has calls that nobody waits for, and that are worth repeating for a
+// A retryQueue has one shard's calls that nobody waits for, and that are worth repeating for a
 // while, such as taking back a ticket or a claim. One goroutine makes them. It runs
 // only while there are some, and leaves the store alone during an outage.
 type retryQueue struct {
@@ -25,31 +25,42 @@ type retryQueue struct {
 }
 
 type queuedCall struct {
+	key   string
 	call  Call
 	until time.Time
 }
 
-// Enqueue has call tried in the background until it is answered, for up to d. It does not block.
-func (c *Client) Enqueue(d time.Duration, call Call) {
+// Enqueue has a call about key tried in the background until it is answered, for up to d. It does not block.
+func (c *Client) Enqueue(key string, d time.Duration, call Call) {
 	if c.Shutdown.Err() != nil {
 		return
 	}
-	q := &c.queue
+	s := c.shardOf(key)
+	q := &s.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.calls = append(q.calls, queuedCall{call, time.Now().Add(d)})
+	q.calls = append(q.calls, queuedCall{key, call, time.Now().Add(d)})
 	if !q.running {
 		q.running, q.wake = true, make(chan struct{}, 1)
 		wake := q.wake
-		c.Tasks.Go(func() { c.drainQueue(wake) })
+		c.Tasks.Go(func() { c.drainQueue(s, wake) })
 	}
 }
 
 // Pending reports whether there are queued calls that the store is likely to answer.
 func (c *Client) Pending() bool {
-	c.queue.mu.Lock()
-	defer c.queue.mu.Unlock()
-	return c.queue.running && !c.queue.failing && c.Outage() == nil
+	for s := range c.shards.each {
+		if s.outage.Load() == nil && s.queue.pending() {
+			return true
+		}
+	}
+	return false
+}
+
+func (q *retryQueue) pending() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.running && !q.failing
 }
 
 // flush has the calls tried now, as the store is back.
@@ -62,10 +73,10 @@ func (q *retryQueue) flush() {
 	}
 }
 
-func (c *Client) drainQueue(wake <-chan struct{}) {
+func (c *Client) drainQueue(s *shard, wake <-chan struct{}) {
 	var failed []queuedCall
 	for {
-		batch, more := c.nextBatch(failed)
+		batch, more := s.nextBatch(failed)
 		c.OnProgress()
 		if !more {
 			return
@@ -84,8 +95,8 @@ func (c *Client) drainQueue(wake <-chan struct{}) {
 
 // nextBatch puts back the calls that failed and takes a batch, which is empty during
 // an outage. It reports false when no calls are left.
-func (c *Client) nextBatch(failed []queuedCall) (batch []queuedCall, more bool) {
-	q, now := &c.queue, time.Now()
+func (s *shard) nextBatch(failed []queuedCall) (batch []queuedCall, more bool) {
+	q, now := &s.queue, time.Now()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.failing = len(failed) > 0
@@ -94,7 +105,7 @@ func (c *Client) nextBatch(failed []queuedCall) (batch []queuedCall, more bool) 
 		q.calls, q.running, q.failing = nil, false, false
 		return nil, false
 	}
-	if c.Outage() == nil {
+	if s.outage.Load() == nil {
 		n := min(len(q.calls), maxInFlight)
 		batch, q.calls = q.calls[:n:n], q.calls[n:]
 	}
@@ -107,7 +118,7 @@ func (c *Client) tryAll(batch []queuedCall) (failed []queuedCall) {
 	results := make([]error, len(batch))
 	var wg sync.WaitGroup
 	for i, queued := range batch {
-		wg.Go(func() { results[i] = c.Try(&c.firstTry, queued.call) })
+		wg.Go(func() { results[i] = c.Try(queued.key, &c.secondTry, queued.call) })
 	}
 	wg.Wait()
 	for i, err := range results {

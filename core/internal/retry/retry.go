@@ -1,6 +1,6 @@
 // Package retry is the policy for calling a store, which all back ends share: time
-// limits, a second try, a circuit breaker, and a queue of calls to repeat in the
-// background.
+// limits, a second try and, for each of the store's shards, a circuit breaker and a
+// queue of calls to repeat in the background.
 package retry
 
 import (
@@ -22,6 +22,9 @@ const retryPause = 10 * time.Millisecond
 // and is safe to run twice. [errs.Answered] says which errors are final.
 type Call func(context.Context) error
 
+// reached reports whether a call's error, or nil, shows that the store is up.
+func reached(err error) bool { return errs.Answered(err) || errors.Is(err, errs.ErrDeclined) }
+
 // recovering turns a back end's panic into a failure. A caller's goroutine may be making
 // the call for all who want the key, and a server would recover and leave them waiting.
 func (call Call) recovering(ctx context.Context) (err error) {
@@ -38,11 +41,17 @@ type Config struct {
 	Shutdown context.Context // its end stops every call and goroutine
 	Tasks    *tasks.Group
 	Timeout  time.Duration // for both tries of a call
-	Probe    Call          // tells whether a store that was down is back
+
+	// Locate names the shard that has a key. It is nil if the store has only one.
+	Locate func(key string) string
+	// ProbeKey returns a key of the shard that nobody uses, or reports false if it has none.
+	ProbeKey func(shard string) (string, bool)
+	// Probe calls the store about that key, to tell whether a shard that was down is back.
+	Probe func(ctx context.Context, key string) error
 
 	// These are called with no mutex held.
-	OnOutage   func(outage error)
-	OnRecovery func(lasted time.Duration)
+	OnOutage   func(shard string, outage error)
+	OnRecovery func(shard string, lasted time.Duration)
 	OnProgress func() // Pending may have changed
 }
 
@@ -52,8 +61,8 @@ type Client struct {
 	firstTry, pause, secondTry, whole TimeLimit
 
 	answers, failures atomic.Int64
-	breaker           breaker
-	queue             retryQueue
+	health            health
+	shards            shards
 }
 
 // New returns a Client that takes the store to be up.
@@ -64,37 +73,40 @@ func New(config Config) *Client {
 	c.secondTry.Init(c.Shutdown, c.Timeout-first-pause)
 	c.pause.Init(c.Shutdown, pause)
 	c.whole.Init(c.Shutdown, c.Timeout)
-	c.breaker.since = time.Now()
+	c.health.since = time.Now()
 	return c
 }
 
-// Do makes a call in up to two tries, since a connection can die or stall while the
-// store is well. Unless the store answered, the error is errs.ErrClosed after
+// Do makes a call about key in up to two tries, since a connection can die or stall while
+// the store is well. Unless the store answered, the error is errs.ErrClosed after
 // shutdown, and otherwise matches errs.ErrUnavailable.
-func (c *Client) Do(call Call) error { return c.DoUntil(nil, call) }
+func (c *Client) Do(key string, call Call) error { return c.DoUntil(key, nil, call) }
 
 // DoUntil is Do, but returns [ErrInterrupted] if i ends the call first. That says
 // nothing about the store, so another call must follow for an outage to be noticed.
 // A nil i never does.
-func (c *Client) DoUntil(i *Interrupt, call Call) error {
+func (c *Client) DoUntil(key string, i *Interrupt, call Call) error {
 	answers := c.answers.Load()
-	err := c.try(i, &c.firstTry, call)
+	err := c.try(key, i, &c.firstTry, call)
 	if !c.final(err) {
 		_ = i.run(&c.pause, idle) // whatever cuts it short ends the second try too
-		err = c.try(i, &c.secondTry, call)
+		err = c.try(key, i, &c.secondTry, call)
 	}
-	if c.final(err) {
+	switch {
+	case errors.Is(err, errs.ErrDeclined):
+		return errs.Outage(err)
+	case c.final(err):
 		return err
 	}
 	outage := errs.Outage(err)
-	if c.answers.Load() == answers {
-		c.trip(outage)
+	if s := c.shardOf(key); s.lastAnswer.Load() <= answers {
+		c.trip(s, outage)
 	}
 	return outage
 }
 
 func (c *Client) final(err error) bool {
-	return errs.Answered(err) || errors.Is(err, ErrInterrupted) || errors.Is(err, errs.ErrClosed) && c.Shutdown.Err() != nil
+	return reached(err) || errors.Is(err, ErrInterrupted) || errors.Is(err, errs.ErrClosed) && c.Shutdown.Err() != nil
 }
 
 func idle(ctx context.Context) error {
@@ -102,17 +114,22 @@ func idle(ctx context.Context) error {
 	return nil
 }
 
-// Try makes one try at a call. A failure does not open the breaker.
-func (c *Client) Try(limit *TimeLimit, call Call) error { return c.try(nil, limit, call) }
+// Try makes one try at a call about key, or about several on its shard. A failure does not open the breaker.
+func (c *Client) Try(key string, limit *TimeLimit, call Call) error {
+	return c.try(key, nil, limit, call)
+}
 
-func (c *Client) try(i *Interrupt, limit *TimeLimit, call Call) error {
+func (c *Client) try(key string, i *Interrupt, limit *TimeLimit, call Call) error {
 	if c.Shutdown.Err() != nil {
 		return errs.ErrClosed
 	}
 	err := i.run(limit, call)
 	switch {
-	case errs.Answered(err):
-		c.answers.Add(1)
+	case reached(err):
+		c.shardOf(key).lastAnswer.Store(c.answers.Add(1))
+		if !errs.Answered(err) {
+			c.health.remember(err)
+		}
 		return err
 	case errors.Is(err, ErrInterrupted):
 		return err
@@ -123,7 +140,7 @@ func (c *Client) try(i *Interrupt, limit *TimeLimit, call Call) error {
 		err = fmt.Errorf("no answer within %v: %s", limit.length, err.Error())
 	}
 	c.failures.Add(1)
-	c.breaker.remember(err)
+	c.health.remember(err)
 	return err
 }
 
