@@ -39,6 +39,7 @@ type dialect struct {
 	returning bool
 
 	enqueue, renew, deleteLocks               string
+	wantPermits, holdPermits                  string
 	insertRecord, touchRecords, deleteRecords string
 }
 

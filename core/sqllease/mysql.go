@@ -49,6 +49,16 @@ var mysql = dialect{
 	renew: `UPDATE $batch v STRAIGHT_JOIN $locks l ` + byKey + ` ON l.namespace = $namespace AND l.name = v.name
 		SET l.queue = ` + renewedQueue + `, l.expires_at = ` + renewedExpiry + ` WHERE ` + renewable,
 
+	wantPermits: insertSemaphore + `
+		ON DUPLICATE KEY UPDATE
+			moved_at = IF(format <> ` + format + ` OR ` + samePermits + `, moved_at, $now),
+			queue = IF(format = ` + format + `, ` + storedPermits + `, queue),
+			expires_at = IF(format = ` + format + `, GREATEST(expires_at, $now + $ttl), expires_at)`,
+
+	holdPermits: `UPDATE $batch v STRAIGHT_JOIN $locks l ` + byKey + ` ON l.namespace = $namespace AND l.name = v.name
+		SET l.trace = ` + holderTrace + `, l.moved_at = ` + holderMovedAt + `,
+			l.queue = ` + storedPermits + `, l.expires_at = ` + renewedExpiry + ` WHERE ` + holderIsThere,
+
 	deleteLocks: `DELETE $locks FROM $batch v STRAIGHT_JOIN $locks ` + byKey + `
 		ON $locks.namespace = v.namespace AND $locks.name = v.name WHERE ` + stale,
 

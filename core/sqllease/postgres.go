@@ -52,6 +52,17 @@ var postgres = dialect{
 	renew: `UPDATE $locks l SET queue = ` + renewedQueue + `, expires_at = ` + renewedExpiry + `
 		FROM $batch v WHERE l.namespace = $namespace AND l.name = v.name AND ` + renewable,
 
+	wantPermits: insertSemaphore + `
+		ON CONFLICT (namespace, name) DO UPDATE SET
+			moved_at = CASE WHEN ` + samePermits + ` THEN $locks.moved_at ELSE $now END,
+			queue = ` + storedPermits + `,
+			expires_at = GREATEST($locks.expires_at, $now + $ttl)
+		WHERE $locks.format = ` + format,
+
+	holdPermits: `UPDATE $locks l SET trace = ` + holderTrace + `, moved_at = ` + holderMovedAt + `,
+			queue = ` + storedPermits + `, expires_at = ` + renewedExpiry + `
+		FROM $batch v WHERE l.namespace = $namespace AND l.name = v.name AND ` + holderIsThere,
+
 	deleteLocks: `DELETE FROM $locks l USING $batch v
 		WHERE l.namespace = v.namespace AND l.name = v.name AND ` + stale,
 

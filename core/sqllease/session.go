@@ -31,8 +31,11 @@ type session struct {
 	lease, ttl int64
 
 	// waiting holds the IDs of tickets that are probably in their queues, and
-	// so decides whether Acquire begins with a read or a write.
+	// so decides whether Acquire begins with a read or a write. For the
+	// core.Ticket of a semaphore, it holds the permitState that was last stored.
 	waiting sync.Map
+	// storingHolders says that a SetPermits is using a connection without a slot.
+	storingHolders atomic.Bool
 
 	// maxStatement is in bytes, and 0 until the server's settings are checked.
 	maxStatement atomic.Int64
