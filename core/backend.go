@@ -204,6 +204,10 @@ type Notice struct {
 	Trace string // as in [AcquireResult]
 	// Permits says that Ticket is a [PermitSession]'s, and has fewer permits ahead of it now.
 	Permits bool
+	// Version, if not zero, is the one that such a ticket had when Ahead was counted, as
+	// in [PermitResult]. That saves asking again, but does not prolong the ticket.
+	Version uint64
+	Ahead   int
 }
 
 // A SwapRequest writes New if the key has no record, or one whose data equals

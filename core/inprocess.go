@@ -18,7 +18,10 @@ type memoryBackend struct{ store *memstore.Store }
 
 func (b memoryBackend) Open(s Settings) (Session, error) {
 	return memorySession{b.store.Open(s.Namespace, s.Lease, func(n memstore.Notice) {
-		s.Notify(Notice{Ticket: Ticket{n.Key, n.Ticket}, Epoch: n.Epoch, Trace: n.Trace, Permits: n.Permits})
+		s.Notify(Notice{
+			Ticket: Ticket{n.Key, n.Ticket}, Epoch: n.Epoch, Trace: n.Trace,
+			Permits: n.Permits, Version: n.Version, Ahead: n.Ahead,
+		})
 	})}, nil
 }
 

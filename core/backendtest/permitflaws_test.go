@@ -43,6 +43,14 @@ var permitFlaws = []flaw{
 		},
 	},
 	{
+		name:     "counts too few permits in a notice",
+		caughtBy: []string{"PermitNotices"},
+		settings: func(s *core.Settings) {
+			notify := s.Notify
+			s.Notify = func(n core.Notice) { n.Ahead = 0; notify(n) }
+		},
+	},
+	{
 		name:     "rounds versions",
 		caughtBy: []string{"PermitVersions"},
 		session:  beforeSet(func(req *core.PermitRequest) { req.Version = uint64(float64(req.Version)) }),

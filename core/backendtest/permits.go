@@ -325,12 +325,13 @@ func permitNotices(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
 	for _, way := range []struct {
 		name          string
+		left          int // the permits that are ahead afterwards
 		prepare, free func(rival *permitTicket)
 	}{
-		{"leaves", func(*permitTicket) {}, func(t *permitTicket) { t.set(0, 0) }},
-		{"wants fewer", func(*permitTicket) {}, func(t *permitTicket) { t.set(1, 1) }},
-		{"moves back", func(*permitTicket) {}, func(t *permitTicket) { t.move(2, 9) }},
-		{"is further back and holds fewer", func(t *permitTicket) { t.move(3, 1) }, func(t *permitTicket) { t.set(2, 1) }},
+		{"leaves", 0, func(*permitTicket) {}, func(t *permitTicket) { t.set(0, 0) }},
+		{"wants fewer", 2, func(*permitTicket) {}, func(t *permitTicket) { t.set(1, 1) }},
+		{"moves back", 2, func(*permitTicket) {}, func(t *permitTicket) { t.move(2, 9) }},
+		{"is further back and holds fewer", 2, func(t *permitTicket) { t.move(3, 1) }, func(t *permitTicket) { t.set(2, 1) }},
 	} {
 		rival, waiter := a.permits(way.name).set(0, 3), b.permits(way.name)
 		waiter.req.Limit = 3
@@ -343,11 +344,15 @@ func permitNotices(e *env) {
 			}
 			time.Sleep(10 * time.Millisecond)
 		}
+		version := waiter.req.Version
 		way.free(rival)
 		e.eventually("a notice when a ticket "+way.name, func() bool {
 			for _, n := range b.takeNotices() {
 				if n.Ticket != (core.Ticket{}) && (!n.Permits || n.Epoch != 0) {
 					e.Fatalf("notice %+v is for a lock, and the session never had one", n)
+				}
+				if n.Version != 0 && n.Ticket == waiter.req.Ticket && (n.Version != version || n.Ahead != way.left) {
+					e.Fatalf("got notice %+v, want one for version %d with %d permits ahead", n, version, way.left)
 				}
 				if n.Ticket == waiter.req.Ticket || n.Ticket == (core.Ticket{}) {
 					waiter.recount()

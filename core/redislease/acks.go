@@ -16,6 +16,9 @@ type replicaAcks struct {
 
 // needsAcks reports whether o's caller may rely on a write that o makes.
 func (o *op) needsAcks() bool {
+	if o.verb == verbPermits {
+		return o.ticket.ID != 0 // not a removal
+	}
 	return o.verb != verbRelease && o.verb != verbStamp && o.verb != verbValidate
 }
 
@@ -26,7 +29,7 @@ func needAcks(scripts []*script) bool {
 	})
 }
 
-// check turns the epochs, grants, renewals and swaps of scripts into errors,
+// check turns the epochs, grants, renewals, counts and swaps of scripts into errors,
 // unless wait, the WAIT that followed them, says that enough replicas have them.
 func (a *replicaAcks) check(wait *redis.Cmd, scripts []*script) {
 	n, err := wait.Int()
@@ -43,7 +46,7 @@ func (a *replicaAcks) check(wait *redis.Cmd, scripts []*script) {
 			sc.err = err
 		}
 		for _, o := range sc.ops {
-			if o.err == nil && o.needsAcks() && (o.status == statusGranted || o.status == statusDone) {
+			if o.err == nil && o.needsAcks() && (o.status == statusGranted || o.status == statusDone || o.status == statusCounted) {
 				o.err = err
 			}
 		}

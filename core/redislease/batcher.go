@@ -22,8 +22,8 @@ var errSessionClosed = errors.New("redislease: session is closed")
 type batcher struct {
 	// send is [sender.send].
 	send func(context.Context, *node, []*op) (reached bool)
-	// onOrphan is given each ticket that was stored for a caller who had left.
-	onOrphan func(core.Ticket)
+	// onOrphan is given a notice for each ticket that was stored for a caller who had left.
+	onOrphan func(core.Notice)
 	// grace is how long after its callers' deadlines a reply is still of use.
 	grace time.Duration
 	tasks *tasks
@@ -234,8 +234,8 @@ func (b *batcher) work(q *nodeQueue) {
 			b.mu.Lock()
 			if orphans := b.finishLocked(next, reached); len(orphans) > 0 {
 				b.mu.Unlock()
-				for _, t := range orphans {
-					b.onOrphan(t)
+				for _, n := range orphans {
+					b.onOrphan(n)
 				}
 				b.mu.Lock()
 			}
@@ -258,8 +258,8 @@ func (b *batcher) work(q *nodeQueue) {
 }
 
 // finishLocked gives the callers of a batch their answers, and queues redirected
-// calls again. It returns the tickets that were stored for callers who have left.
-func (b *batcher) finishLocked(sent *batch, reached bool) (orphans []core.Ticket) {
+// calls again. It returns notices for the tickets that were stored for callers who have left.
+func (b *batcher) finishLocked(sent *batch, reached bool) (orphans []core.Notice) {
 	sent.queue.finishLocked(sent, reached)
 	for _, c := range sent.calls {
 		if c.redirect != nil {
@@ -269,7 +269,7 @@ func (b *batcher) finishLocked(sent *batch, reached bool) (orphans []core.Ticket
 			continue
 		}
 		if c.abandoned && c.ticket.ID != 0 && c.status.stored() {
-			orphans = append(orphans, c.ticket)
+			orphans = append(orphans, core.Notice{Ticket: c.ticket, Permits: c.verb == verbPermits})
 		}
 		c.answerLocked(sent.queue)
 	}

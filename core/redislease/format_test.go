@@ -218,7 +218,7 @@ func FuzzNotice(f *testing.F) {
 				t.Errorf("got both %+v and %v", n, err)
 			}
 		} else if n.Ticket.ID == 0 || n.Ticket.Key == "" || n.Epoch < 0 || n.Epoch >= 1<<53 || len(n.Trace) > 64 ||
-			!strings.HasSuffix(message, ":shop:lock:"+n.Ticket.Key) {
+			n.Ahead < 0 || !strings.HasSuffix(message, map[bool]string{false: ":shop:lock:", true: ":shop:permits:"}[n.Permits]+n.Ticket.Key) {
 			t.Errorf("%q gave %+v", message, n)
 		}
 

@@ -27,6 +27,7 @@ const (
 	verbValidate    verb = 'v'
 	verbSwap        verb = 'w'
 	verbSwapLive    verb = 'W'
+	verbPermits     verb = 'p'
 )
 
 // An op is one operation of the script, on one key.
@@ -70,12 +71,15 @@ const (
 	statusWaiting status = "waiting" // number is the latest epoch; millis, when to ask again; text, the holder's trace, a space, and how many tickets are ahead
 	statusDue     status = "due"     // the ticket's turn has come, and it needs an epoch; number is its expiry
 	statusBlocked status = "blocked" // by a holder, whose trace is text; or by a record: see [op.readReply]
+	statusCounted status = "counted" // number is the permits ahead; millis, when to ask again; text, the latest holder's trace
 	statusForeign status = "foreign" // the key holds something that this release cannot read
 	statusFull    status = "full"    // Redis is out of memory
 )
 
-// stored reports whether an acquire that ended so left its ticket in Redis.
-func (s status) stored() bool { return s == statusGranted || s == statusWaiting || s == statusDue }
+// stored reports whether an op that ended so left its ticket in Redis.
+func (s status) stored() bool {
+	return s == statusGranted || s == statusWaiting || s == statusDue || s == statusCounted
+}
 
 var errFull = fmt.Errorf("redislease: Redis is out of memory (OOM), and takes no new locks or records: %w", core.ErrDeclined)
 
@@ -133,7 +137,7 @@ func (o *op) readReply(reply []string) {
 	}
 
 	switch o.status {
-	case statusGone, statusDone, statusWaiting, statusDue, statusBlocked:
+	case statusGone, statusDone, statusWaiting, statusDue, statusBlocked, statusCounted:
 	case statusGranted:
 		if o.number <= 0 || o.number >= 1<<53 {
 			o.err = fmt.Errorf("redislease: epoch %d for Redis key %q is out of range: %w", o.number, o.key, errors.ErrUnsupported)

@@ -21,11 +21,13 @@ var (
 	queueLua string
 	//go:embed lua/record.lua
 	recordLua string
+	//go:embed lua/permits.lua
+	permitsLua string
 	//go:embed lua/main.lua
 	mainLua string
 
 	// Comment lines and indentation are not worth sending.
-	template = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(storeLua+watchLua+queueLua+recordLua+mainLua, "")
+	template = regexp.MustCompile(`(?m)^ *(--.*)?`).ReplaceAllString(storeLua+watchLua+queueLua+recordLua+permitsLua+mainLua, "")
 )
 
 // A program is the Lua as one session sends it.

@@ -56,7 +56,7 @@ func newSession(b *Backend, settings core.Settings) *session {
 	}
 	s.batcher = &batcher{
 		send:     sender.send,
-		onOrphan: func(t core.Ticket) { s.notifyIfOpen(core.Notice{Ticket: t}) },
+		onOrphan: s.notifyIfOpen,
 		grace:    settings.Lease,
 		tasks:    s.tasks,
 	}
@@ -81,7 +81,7 @@ func (s clusterSession) Shard(key string) string { return s.shards.name(bucketOf
 // millis rounds d up to whole milliseconds, and to at least one.
 func millis(d time.Duration) int64 { return max(d-1, 0).Milliseconds() + 1 }
 
-// newOp makes an op on the lock or record, as kind says, that core calls key.
+// newOp makes an op on the lock, record or semaphore, as kind says, that core calls key.
 func (s *session) newOp(kind, key string, v verb, args ...string) (o op) {
 	o.bucket = bucketOf(key)
 	o.key = s.names.key(o.bucket, kind, key)
@@ -230,7 +230,7 @@ func (s *session) receiveNotice(message string) {
 		s.warnings.unreadableNotice(err)
 	}
 	if s.waitsForAcks { // the waiter must ask again, because only a call waits for replicas
-		n.Epoch = 0
+		n.Epoch, n.Version, n.Ahead = 0, 0, 0
 	}
 	s.notifyIfOpen(n)
 }

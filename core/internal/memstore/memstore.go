@@ -50,6 +50,8 @@ type Notice struct {
 	Epoch   int64
 	Trace   string // of the holder that it waited for
 	Permits bool
+	Version uint64 // of a semaphore's ticket
+	Ahead   int    // the permits that are ahead of it
 }
 
 // Open returns a session whose tickets last for lease. It calls notify with no mutex held.

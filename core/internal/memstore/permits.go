@@ -62,7 +62,7 @@ func (s *Session) SetPermits(key string, id uint64, req PermitRequest) PermitRes
 	shard.mu.Unlock()
 
 	for _, t := range admitted {
-		t.session.notify(Notice{Key: key, Ticket: t.id, Trace: sem.trace, Permits: true})
+		t.session.notify(Notice{Key: key, Ticket: t.id, Trace: sem.trace, Permits: true, Version: t.Version, Ahead: t.ahead})
 	}
 	return res
 }
@@ -97,7 +97,7 @@ func (sem *semaphore) set(t permitTicket) bool {
 
 // recount brings each ticket's count up to date, and returns the tickets, other than
 // the one that is asking, that have more room than before.
-func (sem *semaphore) recount(asking owner) (admitted []owner) {
+func (sem *semaphore) recount(asking owner) (admitted []permitTicket) {
 	counted := 0 // all that is held, and all that is wanted by the tickets so far
 	for _, t := range sem.tickets {
 		counted += t.Held
@@ -105,10 +105,10 @@ func (sem *semaphore) recount(asking owner) (admitted []owner) {
 	for i := range sem.tickets {
 		t := &sem.tickets[i]
 		ahead := counted - t.Held
-		if t.owner != asking && t.room(ahead) > t.room(t.ahead) {
-			admitted = append(admitted, t.owner)
+		gained := t.room(ahead) > t.room(t.ahead)
+		if t.ahead = ahead; gained && t.owner != asking {
+			admitted = append(admitted, *t)
 		}
-		t.ahead = ahead
 		counted += t.Wanted
 	}
 	return admitted

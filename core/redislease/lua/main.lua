@@ -13,6 +13,7 @@
 --   t        stamp     a random number
 --   v        validate  stamp
 --   w W      swap      old, new, milliseconds to keep; W makes the record live
+--   p        permits   ticket, "version,turn,held,wanted,limit", trace
 --
 -- The reply is a list of strings: an answer for each operation, and then the
 -- report. An answer is "status number milliseconds text", and may end after any
@@ -30,6 +31,9 @@ for i = 1, count do
   if verb == 'w' or verb == 'W' then
     reply[n + 1], reply[n + 2] = swap(key, value, verb == 'W', ARGV[arg], ARGV[arg + 1], ARGV[arg + 2])
     n, arg = n + 2, arg + 3
+  elseif verb == 'p' then
+    reply[n + 1] = set_permits(key, value, ARGV[arg], ARGV[arg + 1], ARGV[arg + 2])
+    n, arg = n + 1, arg + 3
   elseif verb == 'y' then
     reply[n + 1] = update_queue(key, value, 'r', arg)
     if written[key] ~= nil then
