@@ -15,8 +15,7 @@ type recordStore struct{ *store }
 
 func (s recordStore) Swap(req record.SwapRequest) (res record.SwapResult, sent time.Duration) {
 	err := s.Do(req.Key, func(ctx context.Context) error {
-		sent = s.locker.clock()
-		res = s.swap(ctx, req)
+		res, sent = s.swap(ctx, req)
 		return res.Err
 	})
 	if err != nil {
@@ -27,17 +26,23 @@ func (s recordStore) Swap(req record.SwapRequest) (res record.SwapResult, sent t
 
 func (s recordStore) Later(key string, d time.Duration, task func(once.SwapFunc) error) {
 	s.Enqueue(key, d, func(ctx context.Context) error {
-		return task(func(req record.SwapRequest) record.SwapResult { return s.swap(ctx, req) })
+		return task(func(req record.SwapRequest) record.SwapResult {
+			res, _ := s.swap(ctx, req)
+			return res
+		})
 	})
 }
 
-func (s recordStore) swap(ctx context.Context, req record.SwapRequest) record.SwapResult {
-	res := record.SwapResult{Err: errMiscount}
-	if results := s.recorder.Swap(ctx, []SwapRequest{SwapRequest(req)}); len(results) == 1 {
-		res = record.SwapResult(results[0])
-	}
-	res.Err = s.called(ctx, telemetry.Swap, res.Err)
-	return res
+// swap makes one try, which may first wait for other large records to be sent.
+func (s recordStore) swap(ctx context.Context, req record.SwapRequest) (res record.SwapResult, sent time.Duration) {
+	res.Err = s.Transfer(ctx, req.Key, len(req.New), func(ctx context.Context) (int, error) {
+		sent, res.Err = s.locker.clock(), errMiscount
+		if results := s.recorder.Swap(ctx, []SwapRequest{SwapRequest(req)}); len(results) == 1 {
+			res = record.SwapResult(results[0])
+		}
+		return len(res.Data), s.called(ctx, telemetry.Swap, res.Err)
+	})
+	return res, sent
 }
 
 func (s recordStore) Renew(reqs []record.SwapRequest) (results []record.SwapResult) {

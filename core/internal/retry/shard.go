@@ -12,6 +12,7 @@ type shard struct {
 	outage     atomic.Pointer[error] // what callers get; nil while it is up
 	lastAnswer atomic.Int64          // the client's count of answers at its latest
 	queue      retryQueue
+	traffic    traffic
 }
 
 // shards has every shard that a key has been on. It is safe for concurrent use.
