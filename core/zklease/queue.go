@@ -97,9 +97,21 @@ func touch(queue string) *zk.SetDataRequest {
 	return &zk.SetDataRequest{Path: queue, Version: anyVersion}
 }
 
+// namePrefix starts the name of any node that t has.
+func (z *zkSession) namePrefix(t *ticket) string {
+	if t.permits != nil {
+		return permitPrefix(z.sessionID, t.id.ID)
+	}
+	return ticketPrefix(t.shared, z.sessionID, t.id.ID)
+}
+
 func (z *zkSession) createRequest(t *ticket, c acquireCall) *zk.CreateRequest {
+	name := z.namePrefix(t)
+	if t.permits != nil {
+		name += t.permits.label
+	}
 	return &zk.CreateRequest{
-		Path:  t.queue + "/" + ticketPrefix(t.shared, z.sessionID, t.id.ID),
+		Path:  t.queue + "/" + name,
 		Data:  []byte(c.Trace),
 		Acl:   z.backend.acl,
 		Flags: zk.FlagEphemeralSequential,
@@ -197,7 +209,7 @@ func (z *zkSession) findNode(t *ticket) error {
 	if err != nil && !errors.Is(err, zk.ErrNoNode) {
 		return err
 	}
-	prefix := ticketPrefix(t.shared, z.sessionID, t.id.ID)
+	prefix := z.namePrefix(t)
 	i := slices.IndexFunc(queue, func(name string) bool { return strings.HasPrefix(name, prefix) })
 	if i < 0 {
 		t.creating = false
@@ -218,10 +230,16 @@ func (z *zkSession) findNode(t *ticket) error {
 }
 
 func (z *zkSession) recordNode(t *ticket, name string, epoch int64, granted bool) error {
-	p, err := parseEntry(name)
-	p.name = name // a node whose name does not parse must still be removed
+	n := node{path: t.queue + "/" + name, epoch: epoch}
+	var err error
+	if t.permits != nil {
+		n.permits, err = parsePermitEntry(name)
+	} else {
+		n.queueEntry, err = parseEntry(name)
+	}
+	n.name = name // a node whose name does not parse must still be removed
 	t.creating = false
-	z.setNode(t, node{p, t.queue + "/" + name, epoch}, granted && err == nil)
+	z.setNode(t, n, granted && err == nil && t.permits == nil)
 	return err
 }
 

@@ -74,11 +74,11 @@ func (s *session) usable() (*zkSession, error) {
 }
 
 func (s *session) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.acquire(ctx, acquireCall{req, false, time.Now()})
+	return s.acquire(ctx, acquireCall{AcquireRequest: req, start: time.Now()})
 }
 
 func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.acquire(ctx, acquireCall{req, true, time.Now()})
+	return s.acquire(ctx, acquireCall{AcquireRequest: req, shared: true, start: time.Now()})
 }
 
 func (s *session) acquire(ctx context.Context, c acquireCall) (core.AcquireResult, error) {
@@ -108,7 +108,7 @@ func (s *session) Release(ctx context.Context, req core.ReleaseRequest) error {
 }
 
 func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldResult, error) {
-	c := acquireCall{req.Acquire, req.Shared, time.Now()}
+	c := acquireCall{AcquireRequest: req.Acquire, shared: req.Shared, start: time.Now()}
 	z, err := s.usable()
 	if err != nil {
 		return core.YieldResult{}, wrap(err)

@@ -1,6 +1,7 @@
 package zklease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -9,20 +10,22 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-// An acquireCall is one call of Acquire or AcquireShared.
+// An acquireCall is one call of Acquire or AcquireShared, or one request of SetPermits.
 type acquireCall struct {
 	core.AcquireRequest
-	shared bool
-	start  time.Time
+	shared  bool
+	permits bool
+	start   time.Time
 }
 
 // A ticket is a zkSession's record of a node that exists or is being created.
 // It stays until the node is known to be deleted, since the servers would
 // otherwise keep the node for as long as the session lives.
 type ticket struct {
-	id     core.Ticket
-	shared bool
-	queue  string // the path of the key's node
+	id      core.Ticket
+	shared  bool
+	queue   string       // the path of the key's node
+	permits *permitState // nil unless it is a semaphore's
 
 	// ioLock is held while talking to the servers about the ticket, also by a
 	// call that has been given up on, so that no delete overtakes a create.
@@ -52,7 +55,8 @@ type node struct {
 	path string
 	// epoch is the transaction that created it. Unlike the sequence number,
 	// that still rises after the key's node has been removed.
-	epoch int64
+	epoch   int64
+	permits permitEntry // of a semaphore's ticket, whose queueEntry has only a name
 }
 
 // find returns a ticket, or nil.
@@ -70,6 +74,9 @@ func (z *zkSession) register(c acquireCall) (t *ticket, unwanted bool) {
 	t = z.tickets[c.Ticket]
 	if t == nil {
 		t = &ticket{id: c.Ticket, shared: c.shared, queue: queuePath(z.base, c.Ticket.Key), ioLock: make(chan struct{}, 1)}
+		if c.permits {
+			t.queue, t.permits = semaphorePath(z.base, c.Ticket.Key), new(permitState)
+		}
 		z.tickets[c.Ticket] = t
 	}
 	t.prolongLocked(c.start.Add(z.Lease))
@@ -121,16 +128,20 @@ func (z *zkSession) withIOLock(ctx context.Context, t *ticket, until time.Time, 
 // acquire returns [core.ErrLost] if the ticket or the zkSession is gone, and the
 // call should be made again.
 func (z *zkSession) acquire(ctx context.Context, c acquireCall) (core.AcquireResult, error) {
+	return withTicket(ctx, z, c, func(t *ticket) (core.AcquireResult, error) { return z.acquireNode(ctx, t, c) })
+}
+
+// withTicket registers a call's ticket, and runs op under its ioLock. It returns
+// [core.ErrLost] if the ticket could only be removed.
+func withTicket[T any](ctx context.Context, z *zkSession, c acquireCall, op func(*ticket) (T, error)) (T, error) {
 	t, unwanted := z.register(c)
 	if unwanted {
-		if err := z.release(ctx, t); err != nil {
-			return core.AcquireResult{}, err
-		}
-		return core.AcquireResult{}, core.ErrLost
+		var none T
+		return none, cmp.Or(z.release(ctx, t), core.ErrLost)
 	}
-	return runCancellable(ctx, z, func() (res core.AcquireResult, err error) {
+	return runCancellable(ctx, z, func() (res T, err error) {
 		err = z.withIOLock(ctx, t, c.start.Add(z.Lease), func() (err error) {
-			res, err = z.acquireNode(ctx, t, c)
+			res, err = op(t)
 			return err
 		})
 		return res, err
@@ -144,7 +155,7 @@ func (z *zkSession) notifyLateCreate(t *ticket) {
 	wanted := !t.unwanted && t.node.path != ""
 	z.mu.Unlock()
 	if wanted {
-		z.Notify(core.Notice{Ticket: t.id})
+		z.Notify(core.Notice{Ticket: t.id, Permits: t.permits != nil})
 	}
 }
 

@@ -1,8 +1,8 @@
 // Package zklease keeps tierlock's leases in ZooKeeper.
 //
-// It offers exclusive and shared locks, which survive a restart of the servers
-// and the loss of a minority of them. Fencing tokens come from ZooKeeper's
-// transaction IDs, so they rise for as long as the ensemble keeps its data.
+// It offers exclusive and shared locks and semaphores, which survive a restart
+// of the servers and the loss of a minority of them. Fencing tokens come from
+// ZooKeeper's transaction IDs, so they rise for as long as the ensemble keeps its data.
 // It stores no records: for [core.Locker.Once], add [core.WithRecords].
 // [core.Locker.ReadOptimistic] is not supported.
 //
