@@ -34,6 +34,8 @@ func needAcks(scripts []*script) bool {
 func (a *replicaAcks) check(wait *redis.Cmd, scripts []*script) {
 	n, err := wait.Int()
 	switch {
+	case refusalOf(err) == refusedCommand:
+		err = unsupported(err, "WithReplicaAcks needs WAIT: allow that command, or do without the option")
 	case err != nil:
 		err = fmt.Errorf("redislease: waiting for replicas: %w", err)
 	case n < a.replicas:

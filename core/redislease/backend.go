@@ -13,7 +13,7 @@
 package redislease
 
 // A request goes down through session.go, which makes it an op; batcher.go,
-// which puts ops in batches; and sender.go, which runs a batch as a script.
+// which puts the ops of each lane in batches; and sender.go, which runs a batch as a script.
 // lua/main.lua is where the script starts on an op.
 
 import (
@@ -33,6 +33,7 @@ import (
 type Backend struct {
 	client redis.UniversalClient
 	prefix string
+	bySlot bool
 	acks   *replicaAcks // nil unless asked for
 }
 
@@ -46,6 +47,14 @@ type Option func(*Backend)
 // In a cluster, a prefix with a hash tag, such as "{shop}:", puts all keys in one slot.
 func WithPrefix(prefix string) Option {
 	return func(b *Backend) { b.prefix = prefix }
+}
+
+// WithKeysBySlot keeps the keys of each script within one hash tag, for a proxy that
+// shards by them. A cluster's client does not need it, nor does a proxy that refuses
+// a script for its slots in words that the back end knows. One that sends a script
+// wherever its first key is, without a check, is not safe without it.
+func WithKeysBySlot() Option {
+	return func(b *Backend) { b.bySlot = true }
 }
 
 // WithReplicaAcks makes every grant, renewal and Once record wait until that

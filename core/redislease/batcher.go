@@ -3,6 +3,7 @@ package redislease
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,13 +26,15 @@ type batcher struct {
 	// onOrphan is given a notice for each ticket that was stored for a caller who had left.
 	onOrphan func(core.Notice)
 	// grace is how long after its callers' deadlines a reply is still of use.
-	grace time.Duration
-	tasks *tasks
+	grace  time.Duration
+	tasks  *tasks
+	shards *shardMap // nil unless the client is a cluster's
 
 	spareCallers sync.Pool // each with one call
 
-	mu     sync.Mutex
-	queues [buckets]*nodeQueue // by bucket; the buckets of one node share a queue
+	mu       sync.Mutex
+	queues   [buckets]*nodeQueues // by bucket; the buckets of one node share them
+	arrivals uint64               // counts calls
 }
 
 // A call is an op on its way through the batcher. The op belongs to a worker from
@@ -41,6 +44,7 @@ type call struct {
 
 	// The batcher's mutex guards these.
 	caller    *caller
+	arrival   uint64
 	batch     *batch // nil while the call is queued
 	answered  bool
 	abandoned bool
@@ -108,7 +112,8 @@ func (b *batcher) await(ctx context.Context, who *caller) (err error) {
 	b.mu.Lock()
 	who.unanswered = len(who.calls)
 	for i := range who.calls {
-		who.calls[i].caller = who
+		b.arrivals++
+		who.calls[i].caller, who.calls[i].arrival = who, b.arrivals
 		b.enqueueLocked(&who.calls[i])
 	}
 	b.mu.Unlock()
@@ -132,24 +137,33 @@ func (b *batcher) await(ctx context.Context, who *caller) (err error) {
 	return err
 }
 
+// enqueueLocked queues c for its node and lane. One that is queued again keeps its place.
 func (b *batcher) enqueueLocked(c *call) {
-	if b.queues[c.bucket] == nil {
-		b.queues[c.bucket] = b.queueForLocked(nil)
+	var master *redis.Client
+	if b.shards != nil {
+		master = b.shards.masters[c.bucket].Load()
 	}
-	q := b.queues[c.bucket]
-	q.calls = append(q.calls, c)
+	if queues := b.queues[c.bucket]; queues == nil || queues.master() != master {
+		b.queues[c.bucket] = b.queuesForLocked(master)
+	}
+	q := &b.queues[c.bucket][c.lane()]
+	place := len(q.calls)
+	for place > 0 && q.calls[place-1].arrival > c.arrival {
+		place--
+	}
+	q.calls = slices.Insert(q.calls, place, c)
 	b.dispatchLocked(q)
 }
 
-// queueForLocked finds or makes the queue of a cluster's master or, given nil,
+// queuesForLocked finds or makes the queues of a cluster's master or, given nil,
 // of the default node.
-func (b *batcher) queueForLocked(master *redis.Client) *nodeQueue {
-	for _, q := range &b.queues {
-		if q != nil && q.master == master {
-			return q
+func (b *batcher) queuesForLocked(master *redis.Client) *nodeQueues {
+	for _, queues := range &b.queues {
+		if queues != nil && queues.master() == master {
+			return queues
 		}
 	}
-	return &nodeQueue{node: node{master: master}, wake: make(chan struct{}, 1)}
+	return newNodeQueues(master)
 }
 
 // abandonLocked gives up who's calls that have no answer yet. One that is still
@@ -257,14 +271,13 @@ func (b *batcher) work(q *nodeQueue) {
 	}
 }
 
-// finishLocked gives the callers of a batch their answers, and queues redirected
+// finishLocked gives the callers of a batch their answers, and queues unfinished
 // calls again. It returns notices for the tickets that were stored for callers who have left.
 func (b *batcher) finishLocked(sent *batch, reached bool) (orphans []core.Notice) {
 	sent.queue.finishLocked(sent, reached)
 	for _, c := range sent.calls {
-		if c.redirect != nil {
-			b.queues[c.bucket] = b.queueForLocked(c.redirect)
-			c.batch, c.redirect = nil, nil
+		if c.unfinished() {
+			c.batch = nil
 			b.enqueueLocked(c)
 			continue
 		}

@@ -16,7 +16,7 @@ const maxRedirects = 4
 
 var errTurnMissed = errors.New("redislease: the ticket lapsed while its slot was moving")
 
-// sendBySlot sends n one pipeline, with a script for each bucket, and redirects
+// sendBySlot sends n one pipeline, with a script for each bucket, and marks
 // the ops whose keys are on another node. It reports whether n was reached.
 func (s *sender) sendBySlot(ctx context.Context, n *node, ops []*op) (reached bool) {
 	var (
@@ -26,16 +26,18 @@ func (s *sender) sendBySlot(ctx context.Context, n *node, ops []*op) (reached bo
 	)
 	for _, o := range ops {
 		if byBucket[o.bucket] == nil {
-			master := n.master
-			if s.cluster != nil && mapErr == nil {
-				master, mapErr = s.shards.lookUp(ctx, o)
+			master, err := n.master, mapErr
+			if s.cluster != nil && err == nil {
+				master, err = s.shards.lookUp(ctx, o)
 			}
-			if mapErr != nil {
-				o.answer = answer{err: mapErr}
+			if err != nil {
+				if o.answer = (answer{err: err}); !masterFailed(err) {
+					mapErr = err // and would be the same for every op
+				}
 				continue
 			}
 			if master != n.master {
-				o.redirect = master
+				o.answer = answer{status: statusMoved}
 				continue
 			}
 			byBucket[o.bucket] = &script{counter: s.names.bucketCounter(o.bucket)}

@@ -7,9 +7,6 @@ import (
 )
 
 const (
-	// A batch is kept small enough not to hold up Redis's other clients.
-	maxBatchOps   = 512
-	maxBatchBytes = 1 << 20
 	// A batch smaller than this waits for the callers who have just been answered,
 	// as their next calls are moments away. A caller who is alone never waits.
 	smallBatch = 64
@@ -22,9 +19,6 @@ const (
 	// connection delays only its own calls.
 	batchesUnderWay = 2
 	stallAfter      = 20 * time.Millisecond
-	// maxBatches bounds the batches to one node that somebody waits for.
-	// The client's pool bounds those that everybody has abandoned.
-	maxBatches = 8
 
 	// go-redis dials five times for one command. So a node that could not be
 	// reached gets one batch at a time and, after paceAfter, one in each
@@ -33,14 +27,15 @@ const (
 	paceEvery = 650 * time.Millisecond
 )
 
-// A nodeQueue holds the calls for one node, and decides when they may be sent.
-// The batcher's mutex guards all but node and wake.
+// A nodeQueue holds the calls for one lane of one node, and decides when they may be sent.
+// The batcher's mutex guards all but node, lane and wake.
 type nodeQueue struct {
 	node
+	lane lane
 	// wake calls an idle worker. It holds a value only while workerCalled is set.
 	wake chan struct{}
 
-	calls         []*call  // not yet sent
+	calls         []*call  // not yet sent, in order of arrival
 	batches       []*batch // sent, and awaited by somebody; oldest first
 	lastStart     time.Time
 	downSince     time.Time
@@ -71,7 +66,7 @@ type batch struct {
 // may start at once. It reports false if a batch must finish, or a caller wake, first.
 func (q *nodeQueue) nextStartLocked() (time.Time, bool) {
 	switch n := len(q.batches); {
-	case n == maxBatches, q.wakingCallers > 0 && len(q.calls) < smallBatch:
+	case n == laneLimits[q.lane].batches, q.wakingCallers > 0 && len(q.calls) < smallBatch:
 		return time.Time{}, false
 	case q.paced, n > 0 && q.down.Load():
 		return q.lastStart.Add(paceEvery), true
@@ -93,12 +88,12 @@ func (q *nodeQueue) takeLocked(cancel context.CancelFunc) *batch {
 	if at, ok := q.nextStartLocked(); !ok || at.After(now) {
 		return nil
 	}
-	room := min(len(q.calls), maxBatchOps)
+	room := min(len(q.calls), laneLimits[q.lane].ops)
 	b := &batch{queue: q, calls: make([]*call, 0, room), ops: make([]*op, 0, room), started: now, cancel: cancel}
 	taken, size := 0, 0
 	for _, c := range q.calls {
 		if !c.abandoned {
-			if size += c.size(); len(b.calls) == maxBatchOps || (size > maxBatchBytes && len(b.calls) > 0) {
+			if size += c.size(); len(b.calls) == room || (size > maxBatchBytes && len(b.calls) > 0) {
 				break
 			}
 			b.add(c)

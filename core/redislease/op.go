@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/tierlock/tierlock/core"
 )
 
@@ -42,8 +40,8 @@ type op struct {
 
 	// The sender sets the rest.
 	answer
-	// redirect is set in place of an answer if the key is on another node.
-	redirect *redis.Client
+	// expected is the size of the record that a swap will be answered with, if it is known to be large.
+	expected int
 	// mayHaveRun says that an earlier script which carried the op failed,
 	// perhaps after running it.
 	mayHaveRun bool
@@ -53,8 +51,9 @@ func (o *op) set(v verb, args ...string) {
 	o.verb, o.nargs = v, uint8(copy(o.args[:], args))
 }
 
+// size is about how many bytes o and its answer take, as far as is known.
 func (o *op) size() int {
-	n := len(o.key)
+	n := len(o.key) + o.expected
 	for _, arg := range o.args[:o.nargs] {
 		n += len(arg)
 	}
@@ -74,7 +73,16 @@ const (
 	statusCounted status = "counted" // number is the permits ahead; millis, when to ask again; text, the latest holder's trace
 	statusForeign status = "foreign" // the key holds something that this release cannot read
 	statusFull    status = "full"    // Redis is out of memory
+
+	// After these the op has not run, and is queued again.
+	statusLarge  status = "large"  // a record of number bytes blocks the swap, which is more than it expects
+	statusUnread status = "unread" // the script had read or answered enough already
+	statusMoved  status = "moved"  // the key is on another node; this is the sender's word
 )
+
+func (a *answer) unfinished() bool {
+	return a.err == nil && (a.status == statusLarge || a.status == statusUnread || a.status == statusMoved)
+}
 
 // stored reports whether an op that ended so left its ticket in Redis.
 func (s status) stored() bool {
@@ -141,6 +149,14 @@ func (o *op) readReply(reply []string) {
 	case statusGranted:
 		if o.number <= 0 || o.number >= 1<<53 {
 			o.err = fmt.Errorf("redislease: epoch %d for Redis key %q is out of range: %w", o.number, o.key, errors.ErrUnsupported)
+		}
+	case statusUnread:
+	case statusLarge:
+		if o.renewsClaim() { // which needs to know only that it failed
+			o.answer = answer{status: statusBlocked}
+		} else {
+			o.expected = int(o.number)
+			o.args[3] = strconv.Itoa(o.expected)
 		}
 	case statusFull:
 		o.err = errFull

@@ -163,11 +163,21 @@ func (s *script) replyStrings() ([]string, error) {
 // fail gives err to the script and to each of its ops.
 func (s *script) fail(err error) {
 	s.err = err
-	mayHaveRun := !s.refusedWith("NOSCRIPT", "CROSSSLOT", "MOVED ", "ASK ", "TRYAGAIN ")
+	why := refusalOf(err)
+	mayHaveRun := why != refusedSlots && !s.refusedWith("NOSCRIPT", "NOPERM", "MOVED ", "ASK ", "TRYAGAIN ")
 	for _, o := range s.ops {
-		o.answer = answer{err: err}
+		o.answer = answer{err: o.explain(err, why)}
 		o.mayHaveRun = o.mayHaveRun || mayHaveRun
 	}
+}
+
+// split returns a script for each of s's ops.
+func (s *script) split() []*script {
+	scripts := make([]*script, len(s.ops))
+	for i := range s.ops {
+		scripts[i] = &script{counter: s.counter, ops: s.ops[i : i+1]}
+	}
+	return scripts
 }
 
 // refusedWith reports whether Redis answered with an error that has one of these prefixes.

@@ -39,7 +39,7 @@ func newSession(b *Backend, settings core.Settings) *session {
 		notify:       settings.Notify,
 		waitsForAcks: b.acks != nil,
 		tasks:        newTasks(),
-		warnings:     &warnings{logger: settings.Logger},
+		warnings:     &warnings{logger: settings.Logger, prefix: b.prefix},
 	}
 	sender := &sender{
 		client:   b.client,
@@ -52,12 +52,13 @@ func newSession(b *Backend, settings core.Settings) *session {
 	if cluster, ok := b.client.(clusterClient); ok {
 		s.shards = &shardMap{cluster: cluster, names: s.names}
 		sender.cluster, sender.shards = cluster, s.shards
-		sender.bySlot.Store(true)
 	}
+	sender.bySlot.Store(b.bySlot || s.shards != nil)
 	s.batcher = &batcher{
 		send:     sender.send,
 		onOrphan: s.notifyIfOpen,
 		grace:    settings.Lease,
+		shards:   s.shards,
 		tasks:    s.tasks,
 	}
 	s.listener = &listener{
@@ -183,6 +184,8 @@ func (s *session) Validate(ctx context.Context, key string, stamp int64) (bool, 
 	return o.err == nil && o.status == statusDone, o.err
 }
 
+var smallRecordText = strconv.Itoa(smallRecord)
+
 func (s *session) Swap(ctx context.Context, reqs []core.SwapRequest) []core.SwapResult {
 	ops := make([]op, len(reqs))
 	for i, req := range reqs {
@@ -191,7 +194,7 @@ func (s *session) Swap(ctx context.Context, reqs []core.SwapRequest) []core.Swap
 			v = verbSwapLive
 		}
 		// Old and New are copied, because a worker may read them after Swap has returned.
-		ops[i] = s.newOp(onceKind, req.Key, v, string(req.Old), string(req.New), strconv.FormatInt(millis(req.Keep), 10))
+		ops[i] = s.newOp(onceKind, req.Key, v, string(req.Old), string(req.New), strconv.FormatInt(millis(req.Keep), 10), smallRecordText)
 	}
 	s.batcher.doAll(ctx, ops)
 	results := make([]core.SwapResult, len(reqs))

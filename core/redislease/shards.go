@@ -2,6 +2,7 @@ package redislease
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -27,13 +28,23 @@ func (m *shardMap) name(bucket uint8) string {
 // another map of slots, and every bucket is looked up.
 func (m *shardMap) lookUp(ctx context.Context, o *op) (*redis.Client, error) {
 	master, err := m.cluster.MasterForKey(ctx, o.key)
-	if err != nil || master == m.masters[o.bucket].Load() {
-		return master, err
+	known := m.masters[o.bucket].Load()
+	switch {
+	case err == nil && master == known:
+		return master, nil
+	case refusalOf(err) == refusedCommand:
+		return nil, unsupported(err, "a cluster's client needs a server in cluster mode that allows CLUSTER SHARDS or CLUSTER SLOTS")
+	case err != nil && (known != nil || !masterFailed(err)):
+		return nil, err
 	}
 	for bucket := range buckets {
 		if master, err := m.cluster.MasterForKey(ctx, m.names.bucketCounter(uint8(bucket))); err == nil {
 			m.masters[bucket].Store(master)
 		}
 	}
-	return master, nil
+	return master, err
 }
+
+// masterFailed reports whether err says that the client has a map of slots, in which
+// the key's master has failed and has no successor.
+func masterFailed(err error) bool { return errors.Is(err, redis.ErrClusterTopologyUnhealthy) }

@@ -9,6 +9,7 @@ import (
 // warnings logs what is wrong with a session's server or user, each thing once.
 type warnings struct {
 	logger *slog.Logger
+	prefix string
 	// publishDenied says that the server's last report found PUBLISH refused.
 	publishDenied atomic.Bool
 
@@ -31,7 +32,7 @@ func (w *warnings) checkServer(policy string, mayPublish bool) {
 func (w *warnings) polling(cause string) {
 	w.pollingOnce.Do(func() {
 		w.logger.Warn("tierlock: this Redis user may not publish or subscribe, so waiters poll; "+
-			"allow &tierlock:* +publish +subscribe +ping", "error", cause)
+			"allow &"+w.prefix+"tierlock:* +publish +subscribe +ping", "error", cause)
 	})
 }
 

@@ -12,7 +12,7 @@
 --   y        yield     ticket, trace, an acquire's verb, ticket, trace
 --   t        stamp     a random number
 --   v        validate  stamp
---   w W      swap      old, new, milliseconds to keep; W makes the record live
+--   w W      swap      old, new, milliseconds to keep, most bytes to answer with; W makes it live
 --   p        permits   ticket, "version,turn,held,wanted,limit", trace
 --
 -- The reply is a list of strings: an answer for each operation, and then the
@@ -29,8 +29,8 @@ for i = 1, count do
   end
 
   if verb == 'w' or verb == 'W' then
-    reply[n + 1], reply[n + 2] = swap(key, value, verb == 'W', ARGV[arg], ARGV[arg + 1], ARGV[arg + 2])
-    n, arg = n + 2, arg + 3
+    reply[n + 1], reply[n + 2] = swap(key, verb == 'W', ARGV[arg], ARGV[arg + 1], ARGV[arg + 2], ARGV[arg + 3])
+    n, arg = n + 2, arg + 4
   elseif verb == 'p' then
     reply[n + 1] = set_permits(key, value, ARGV[arg], ARGV[arg + 1], ARGV[arg + 2])
     n, arg = n + 1, arg + 3

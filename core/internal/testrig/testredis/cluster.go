@@ -41,6 +41,9 @@ func StartReplicatedCluster(tb testing.TB, c Config) *Cluster {
 
 func startCluster(tb testing.TB, c Config, size int) *Cluster {
 	tb.Helper()
+	if !c.AtLeast(tb, 7) {
+		tb.Skip("a cluster's second port can't be chosen before Redis 7")
+	}
 	nodes := make([]*Server, size)
 	for i := range nodes {
 		bus, node := strconv.Itoa(testserver.Port(tb)), c

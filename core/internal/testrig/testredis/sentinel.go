@@ -28,6 +28,9 @@ type Sentinel struct {
 // StartSentinel starts the three servers, and waits until they work together.
 func StartSentinel(tb testing.TB, c Config) *Sentinel {
 	tb.Helper()
+	if !c.AtLeast(tb, 7) {
+		tb.Skip("a sentinel can't be kept from tilting on a busy machine before Redis 7")
+	}
 	s := &Sentinel{Master: Start(tb, c), tb: tb}
 	s.Replica = s.Master.Replica()
 	file := filepath.Join(tb.TempDir(), "sentinel.conf")

@@ -4,12 +4,15 @@
 package testredis
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -26,6 +29,26 @@ type Config struct {
 	Durable bool
 	// Args are further settings, such as "--maxmemory", "2mb".
 	Args []string
+}
+
+var majorVersions sync.Map // by binary
+
+// AtLeast reports whether the server's major version is major or later.
+func (c Config) AtLeast(tb testing.TB, major int) bool {
+	tb.Helper()
+	path := testserver.Find(tb, cmp.Or(c.Binary, "redis-server"))
+	known, ok := majorVersions.Load(path)
+	if !ok {
+		out, err := exec.CommandContext(context.Background(), path, "--version").Output()
+		_, version, _ := strings.Cut(string(out), " v=")
+		var found int
+		if _, scanErr := fmt.Sscanf(version, "%d.", &found); err != nil || scanErr != nil {
+			tb.Fatalf("%s --version gave %q, %v", path, out, err)
+		}
+		known = found
+		majorVersions.Store(path, known)
+	}
+	return known.(int) >= major
 }
 
 // Each runs test as a subtest for the redis-server on PATH, and for each binary
@@ -54,7 +77,10 @@ type Server struct {
 // Start runs a standalone server.
 func Start(tb testing.TB, c Config) *Server {
 	tb.Helper()
-	args := []string{"--save", "", "--repl-diskless-sync-delay", "0", "--enable-debug-command", "local"}
+	args := []string{"--save", "", "--repl-diskless-sync-delay", "0"}
+	if c.AtLeast(tb, 7) { // before that it is always on
+		args = append(args, "--enable-debug-command", "local")
+	}
 	if c.Durable {
 		// The write precedes the reply. Only a power cut would need the fsync.
 		args = append(args, "--appendonly", "yes", "--appendfsync", "no")
@@ -93,7 +119,7 @@ func start(tb testing.TB, c Config, args []string) *Server {
 func (s *Server) RestartEmpty() {
 	s.tb.Helper()
 	s.Kill()
-	for _, name := range []string{"appendonlydir", "dump.rdb"} {
+	for _, name := range []string{"appendonlydir", "appendonly.aof", "dump.rdb"} {
 		if err := os.RemoveAll(filepath.Join(s.Command.Dir, name)); err != nil {
 			s.tb.Fatal(err)
 		}
