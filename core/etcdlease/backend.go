@@ -1,8 +1,8 @@
 // Package etcdlease keeps the locks of a [core.Locker] in etcd.
 //
 // Locks and the order of fencing tokens survive restarts and the loss of any
-// minority of the members. Exclusive and shared locks and optimistic reads
-// work. The records of [core.Locker.Once] are not kept here: give the Locker
+// minority of the members. Exclusive and shared locks, semaphores and optimistic
+// reads work. The records of [core.Locker.Once] are not kept here: give the Locker
 // another store for them with [core.WithRecords].
 //
 // A lease is at least 2 seconds. The keys of a process that dies are freed

@@ -24,6 +24,7 @@ type notifier struct {
 	mu      sync.Mutex
 	end     context.CancelFunc // under mu, so that no goroutine starts after it
 	tickets map[core.Ticket]watch
+	permits map[core.Ticket]*permitWatch
 }
 
 type watch struct {
@@ -33,18 +34,21 @@ type watch struct {
 }
 
 func newNotifier(client *clientv3.Client, settings core.Settings) *notifier {
-	n := &notifier{client: client, notify: settings.Notify, lease: settings.Lease, tickets: map[core.Ticket]watch{}}
+	n := &notifier{
+		client: client, notify: settings.Notify, lease: settings.Lease,
+		tickets: map[core.Ticket]watch{}, permits: map[core.Ticket]*permitWatch{},
+	}
 	n.ctx, n.end = context.WithCancel(context.Background())
 	return n
 }
 
-// commit sends a transaction that may create t, and returns by the time ctx ends.
+// commit sends a transaction that may create tickets, and returns by the time ctx ends.
 //
 // Cancelling the request would not stop etcd from applying it, perhaps after
-// the Locker's release, and t would then block its key for a lease. So the
-// request runs on, and a late answer becomes a notice, on which the Locker
-// releases t again.
-func (n *notifier) commit(ctx context.Context, t core.Ticket, ops []clientv3.Op) (*clientv3.TxnResponse, error) {
+// the Locker's release, and a ticket would then block its key for a lease. So the
+// request runs on, and after a late answer the late notices are sent, on which the
+// Locker releases the tickets again.
+func (n *notifier) commit(ctx context.Context, ops []clientv3.Op, late ...core.Notice) (*clientv3.TxnResponse, error) {
 	type answer struct {
 		resp *clientv3.TxnResponse
 		err  error
@@ -64,7 +68,9 @@ func (n *notifier) commit(ctx context.Context, t core.Ticket, ops []clientv3.Op)
 		case answered <- answer{resp, err}:
 		case <-ctx.Done():
 			if err == nil {
-				n.notify(core.Notice{Ticket: t})
+				for _, notice := range late {
+					n.notify(notice)
+				}
 			}
 		}
 	})

@@ -20,17 +20,21 @@ const (
 
 func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
 	errs := make([]error, len(reqs))
+	inBatches(len(reqs), renewBatch, func(from, to int) { s.renew(ctx, reqs[from:to], errs[from:to]) })
+	return errs
+}
+
+// inBatches calls send for requests 0 to n-1, up to size at a time, from a few goroutines.
+func inBatches(n, size int, send func(from, to int)) {
 	var wg sync.WaitGroup
-	for first := 0; first < min(len(reqs), renewers*renewBatch); first += renewBatch {
+	for first := 0; first < min(n, renewers*size); first += size {
 		wg.Go(func() {
-			for i := first; i < len(reqs); i += renewers * renewBatch {
-				end := min(i+renewBatch, len(reqs))
-				s.renew(ctx, reqs[i:end], errs[i:end])
+			for i := first; i < n; i += renewers * size {
+				send(i, min(i+size, n))
 			}
 		})
 	}
 	wg.Wait()
-	return errs
 }
 
 // renew moves the tickets of one batch to the current lease, and fills in errs.

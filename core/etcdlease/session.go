@@ -78,7 +78,7 @@ func (s *session) enqueue(ctx context.Context, l *etcdLease, req core.AcquireReq
 		create = []clientv3.Op{when(createdAt(s.names.conflicting(key, m), 0).WithPrefix(), create...)}
 	}
 	createOrMove := clientv3.OpTxn([]clientv3.Cmp{createdAt(name, 0)}, create, []clientv3.Op{l.moveTicket(name, req.Trace)})
-	resp, err := s.notifier.commit(ctx, req.Ticket, append(first, createOrMove, s.readQueue(key)))
+	resp, err := s.notifier.commit(ctx, append(first, createOrMove, s.readQueue(key)), core.Notice{Ticket: req.Ticket})
 	if err != nil {
 		return position{}, nil, err
 	}
