@@ -33,7 +33,8 @@ type Call[T any] struct {
 	Acquire  uint64 // zero if none
 	Mode     rwqueue.Mode
 	MayQueue bool
-	For      *Request[T] // the first waiter, if it acquires
+	Permits  Permits     // a semaphore's calls have only this, and For
+	For      *Request[T] // the first waiter, if it acquires; for a semaphore, a holder if there is one
 }
 
 // An Answer is the outcome of a [Call].
@@ -45,7 +46,7 @@ type Answer struct {
 	// Interrupted says that the driver ended a call that only acquires. Err is not
 	// the store's fault then, and the ticket is sent again if it is still wanted.
 	Interrupted bool
-	Lost        bool // the released ticket was gone already
+	Lost        bool // the released ticket, or a semaphore's, was gone already
 
 	// These are as in core.AcquireResult, where Holder is Trace.
 	Granted   bool
@@ -96,6 +97,9 @@ func (k *Key[T]) StartCall() (c Call[T]) {
 	if calls.inFlight = true; !calls.silent {
 		calls.silent, calls.silentSince = true, k.now.Time
 	}
+	if k.semaphore != nil {
+		return k.startPermitCall()
+	}
 	if calls.releasing = len(k.releases) > 0; calls.releasing {
 		c.Release = k.releases[0].id
 		if len(k.releases) > 1 || !k.config.Yields {
@@ -121,6 +125,9 @@ func (k *Key[T]) Answered(a *Answer, now Now) {
 	calls.inFlight, calls.releasing, calls.acquiring = false, false, 0
 	calls.silent = calls.silent && a.Err != nil
 
+	if k.semaphore != nil {
+		k.permitsAnswered(a)
+	}
 	if releasing {
 		if a.Err == nil && a.Lost {
 			k.released(errs.ErrLost)
@@ -250,6 +257,9 @@ func (k *Key[T]) Noticed(id uint64, epoch int64, holder string, now Now) (known 
 // MissedNotices says that notices may have been lost, so each ticket is sent again.
 func (k *Key[T]) MissedNotices(now Now) {
 	k.begin(now)
+	if s := k.semaphore; s != nil && s.wanted > 0 {
+		s.due = now.Time
+	}
 	for i := range k.waiting {
 		t := &k.waiting[i]
 		t.noticed = t.id != 0

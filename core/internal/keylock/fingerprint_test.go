@@ -27,8 +27,8 @@ type fingerprint struct {
 // might merge away. Add the field to the fingerprint, and then correct the number.
 func TestFingerprintKnowsEveryField(t *testing.T) {
 	for typ, fields := range map[reflect.Type]int{
-		reflect.TypeFor[Key[int]]():            13,
-		reflect.TypeFor[Request[int]]():        18,
+		reflect.TypeFor[Key[int]]():            14,
+		reflect.TypeFor[Request[int]]():        19,
 		reflect.TypeFor[waitingTicket]():       14,
 		reflect.TypeFor[heldTicket]():          9,
 		reflect.TypeFor[pendingRelease[int]](): 5,

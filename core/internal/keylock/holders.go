@@ -9,9 +9,10 @@ import (
 
 // A Renewal prolongs the held ticket.
 type Renewal[T any] struct {
-	Ticket uint64
-	Epoch  int64
-	For    *Request[T] // the oldest holder
+	Ticket  uint64
+	Epoch   int64
+	Permits Permits     // to send instead, for a semaphore
+	For     *Request[T] // the oldest holder
 }
 
 // StartRenewal returns the renewal that is due at the latest event, if one is. It may
@@ -20,7 +21,11 @@ func (k *Key[T]) StartRenewal() (r Renewal[T], due bool) {
 	if !k.held.valid() || !k.needsRenewal() || !k.held.lease.StartRenewal(k.now.Time) {
 		return r, false
 	}
-	return Renewal[T]{k.held.id, k.held.epoch, k.queue.OldestHolder()}, true
+	r = Renewal[T]{Ticket: k.held.id, Epoch: k.held.epoch, For: k.queue.OldestHolder()}
+	if k.semaphore != nil {
+		r.Permits = k.permitRenewal()
+	}
+	return r, true
 }
 
 // Renewed takes in the answer to a renewal that was sent at the given time: either
@@ -41,6 +46,9 @@ func (k *Key[T]) Renewed(ticket uint64, sent time.Duration, gone bool, now Now) 
 // renewed for them. They keep their places in this process until they unlock.
 func (k *Key[T]) Revoke(r *Request[T], why lease.Loss, now Now) {
 	k.begin(now)
+	if s := k.semaphore; s != nil && r.ticket != 0 && !r.lost {
+		s.stopping = append(s.stopping, stoppingHolder[T]{r, k.held.lease.Expiry()})
+	}
 	k.lose(r, why)
 	k.advance()
 }
@@ -50,6 +58,11 @@ func (k *Key[T]) Abandon(now Now) {
 	k.begin(now)
 	for r := range k.queue.Holders() {
 		k.lose(r, lease.Closed)
+	}
+	if s := k.semaphore; s != nil {
+		if s.lapsed = 0; k.covered > 0 {
+			k.dropPermitTicket(errs.Outage(errs.ErrClosed))
+		}
 	}
 	k.forgetHeld()
 	k.advance()
@@ -111,6 +124,9 @@ func (k *Key[T]) forgetHeld() {
 func (k *Key[T]) loseLease(why lease.Loss) {
 	k.held.lost = true
 	k.loseUpTo(k.held.id, why)
+	if k.semaphore != nil {
+		k.losePermits(why)
+	}
 }
 
 // loseUpTo tells the holders who started under this ticket or an older one.

@@ -39,7 +39,7 @@ func (k *Key[T]) QueuedInStore() bool {
 // AwaitsOnlyStore reports whether r is waiting only to hear from the store, with nobody
 // known to be in its way.
 func (k *Key[T]) AwaitsOnlyStore(r *Request[T]) bool {
-	return k.queue.Front() == r && k.queue.Admits(r.Mode) && !k.QueuedInStore()
+	return k.queue.Front() == r && r.fits(&k.queue) && !k.QueuedInStore()
 }
 
 // BusySince returns when the oldest holder here got the key or, if there is none,
@@ -65,7 +65,7 @@ func (k *Key[T]) StoreFault(r *Request[T], now Now) error {
 		since = max(since, front.Arrived)
 	}
 	if c := &k.calls; c.silent && c.silentSince <= since && now.Time-c.silentSince >= errs.MinSilence &&
-		!k.QueuedInStore() && k.queue.Admits(r.Mode) {
+		!k.QueuedInStore() && r.fits(&k.queue) {
 		return errs.ErrSilent
 	}
 	return nil

@@ -7,15 +7,16 @@
 //
 // The events from callers are in queue.go, those from the store in calls.go, and
 // those about the lease in holders.go. Each changes a little and ends in advance,
-// which alone grants the key and decides which tickets the process needs.
+// which alone grants the key and decides which tickets the process needs. A key whose
+// requests have limits is a semaphore: see permits.go.
 //
 // # What is promised
 //
-// Requests are granted in order of arrival, and never beside an incompatible holder,
-// whatever the store says and whatever the time is. A holder that is not degraded
-// is covered by a granted ticket, or has been told of its loss by the first event
-// at or after its lease's expiry. Every ticket that may have reached the store is
-// released, unless [Key.Abandon] leaves it to expire.
+// Requests are granted in order of arrival, and never beside an incompatible holder or
+// as many as their limit, whatever the store says and whatever the time is. A holder that
+// is not degraded is covered by a granted ticket, or has been told of its loss by the
+// first event at or after its lease's expiry. Every ticket that may have reached the
+// store is released, unless [Key.Abandon] leaves it to expire.
 //
 // The tests check this for every order of events among a few callers. Start at
 // model_test.go.
@@ -71,6 +72,8 @@ type Key[T any] struct {
 	releases []pendingRelease[T] // oldest first
 	calls    callState
 
+	semaphore *semaphore[T] // nil for a lock
+
 	// The first waiter needs nothing but a lease, and has since leaseWaitStart.
 	waitsForLease  bool
 	leaseWaitStart time.Duration
@@ -100,6 +103,8 @@ type Effect[T any] struct {
 	Loss    lease.Loss
 	Ticket  uint64
 	Err     error
+	// Releasing says that a [Released] will follow this refusal.
+	Releasing bool
 
 	// Whom a request that is granted or refused was waiting for, if that is known.
 	LocalHolder  *Request[T]
@@ -140,7 +145,7 @@ func (k *Key[T]) Next() Step {
 		step.TickAt = k.held.lease.Expiry()
 	}
 	if k.calls.inFlight {
-		step.Interrupt = !k.calls.releasing && k.waitingTicket(k.calls.acquiring) == nil
+		step.Interrupt = k.semaphore == nil && !k.calls.releasing && k.waitingTicket(k.calls.acquiring) == nil
 		return step
 	}
 	step.Call = len(k.releases) > 0
@@ -174,6 +179,10 @@ func (k *Key[T]) begin(now Now) {
 
 // advance ends every event.
 func (k *Key[T]) advance() {
+	if k.semaphore != nil {
+		k.advancePermits()
+		return
+	}
 	k.grantFront()
 	if k.tryLockers != [rwqueue.Modes]int{} && k.refuseTryLockers() {
 		k.grantFront()

@@ -35,7 +35,7 @@ var mutations = []mutation{
 		"outage/yielding", "the process keeps a ticket that no holder or waiter has a right to",
 	}, {
 		"a writer starts beside a writer", "queue.go",
-		"r != nil && k.queue.Admits(r.Mode); r = k.queue.Front()", "r != nil; r = k.queue.Front()",
+		"r != nil && r.fits(&k.queue); r = k.queue.Front()", "r != nil; r = k.queue.Front()",
 		"order/polled", "incompatible callers hold the key together",
 	}, {
 		"a reader overtakes a writer", "queue.go",

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core/internal/errs"
+	"github.com/tierlock/tierlock/core/internal/lease"
 	"github.com/tierlock/tierlock/core/internal/rwqueue"
 )
 
@@ -16,6 +17,9 @@ type Request[T any] struct {
 	Mode          rwqueue.Mode
 	Try           bool // it waits for the store's answer, but for no unlock
 	AllowDegraded bool // in an outage it may hold the key without a lease
+	// Limit, unless zero, makes it a permit: it is shared, but with fewer than this many.
+	// Either all of a key's requests have one or none has, and a permit is never nested.
+	Limit int32
 
 	// These are final once it is granted or refused.
 	Degraded         bool
@@ -48,6 +52,11 @@ func (r *Request[T]) Waiting() bool { return r.state == waiting }
 // Holding reports whether r is granted, and has not been unlocked.
 func (r *Request[T]) Holding() bool { return r.state == holding }
 
+// fits reports whether the holders in q leave room for r.
+func (r *Request[T]) fits(q *rwqueue.Queue[Request[T]]) bool {
+	return q.Admits(r.Mode) && (r.Limit == 0 || q.NumHolders() < int(r.Limit))
+}
+
 var errNeedsLease = errs.Outage(errors.New("the key is held without a lease, and only a call with LocalOnOutage may re-enter it"))
 
 // Arrive queues r, or refuses it at once.
@@ -55,6 +64,9 @@ func (k *Key[T]) Arrive(r *Request[T], now Now) {
 	k.begin(now)
 	if r.Outer != nil && r.Outer.inner == nil {
 		r.Outer.inner = new(rwqueue.Queue[Request[T]])
+	}
+	if r.Limit > 0 && k.semaphore == nil {
+		k.semaphore = &semaphore[T]{due: lease.Never}
 	}
 	q := k.QueueOf(r)
 	r.Arrived, r.Depth = now.Time, int32(q.NumWaiters())
@@ -87,6 +99,8 @@ func (k *Key[T]) refusalOnArrival(r *Request[T]) error {
 		return errNeedsLease
 	case r.Try && k.QueueOf(r).Blocks(r.Mode):
 		return errs.ErrBusy
+	case r.Try && r.Limit > 0 && k.queue.NumHolders()+k.queue.NumWaiters() >= int(r.Limit):
+		return errs.ErrBusy
 	}
 	return nil
 }
@@ -101,6 +115,11 @@ func (k *Key[T]) Withdraw(r *Request[T], err error, now Now) (releasing bool) {
 	}
 	ticket := k.waiting[r.Mode].id
 	k.refuse(r, err)
+	if k.semaphore != nil {
+		releasing = k.awaitWithdrawal(r)
+		k.advance()
+		return releasing
+	}
 	k.advanceNested(r.Outer)
 	k.advance()
 	return k.outage() == nil && k.awaitRelease(ticket, r)
@@ -118,6 +137,11 @@ func (k *Key[T]) RefuseAll(err error, now Now) {
 func (k *Key[T]) Unlock(r *Request[T], now Now) (releasing bool) {
 	k.begin(now)
 	r.state = draining
+	if k.semaphore != nil {
+		releasing = k.unlockPermit(r)
+		k.advance()
+		return releasing
+	}
 	wasCovered, held := r.root().ticket != 0, k.held.id
 	k.advanceNested(r)
 	k.grantFront() // a hand-off keeps the ticket
@@ -156,10 +180,12 @@ func (k *Key[T]) count(r *Request[T], n int) {
 
 // grantFront serves the front of the queue until somebody has to wait.
 func (k *Key[T]) grantFront() {
-	for r := k.queue.Front(); r != nil && k.queue.Admits(r.Mode); r = k.queue.Front() {
+	for r := k.queue.Front(); r != nil && r.fits(&k.queue); r = k.queue.Front() {
 		switch outage := k.outage(); {
-		case k.mayStartOnHeld(r):
+		case r.Limit == 0 && k.mayStartOnHeld(r):
 			k.grantOnHeld(r)
+		case r.Limit > 0 && k.mayTakePermit(r):
+			k.takePermit(r)
 		case outage == nil:
 			return
 		case r.AllowDegraded:
@@ -243,7 +269,7 @@ func (k *Key[T]) refuse(r *Request[T], err error) {
 
 func (k *Key[T]) decideRefusal(r *Request[T], err error) {
 	e := Effect[T]{Kind: Refused, Request: r}
-	if q := k.QueueOf(r); !q.Admits(r.Mode) || q.Front() != r {
+	if q := k.QueueOf(r); !r.fits(q) || q.Front() != r {
 		e.LocalHolder = q.OldestHolder()
 	}
 	if t := k.frontTicket(); t != nil && r.Outer == nil && k.waitsForLease {
