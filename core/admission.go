@@ -101,7 +101,7 @@ func (e *entry) withEstimateLocked(err error, now time.Duration) error {
 	if each == 0 {
 		each = present
 	}
-	return errs.WithRetryAfter(err, max(minRetryAfter, present+each*time.Duration(e.machine.Queue().NumWaiters())))
+	return errs.WithRetryAfter(err, max(minRetryAfter, present+each*time.Duration(e.machine.Queue().NumWaiters()/max(1, e.usage.limit))))
 }
 
 // usage is what is worth remembering about a key between uses. Only keys that
@@ -109,6 +109,18 @@ func (e *entry) withEstimateLocked(err error, now time.Duration) error {
 type usage struct {
 	grants, contended int64
 	meanHold          time.Duration // a moving average
+	limit             int           // of a semaphore's latest caller
+}
+
+// semaphorePrefix keeps a semaphore apart from the lock with its key, in the pool. A lock
+// whose key starts with it could only have its figures mixed up.
+const semaphorePrefix = "\x00semaphore\x00"
+
+func (e *entry) poolKey() string {
+	if e.space == semaphoreSpace {
+		return semaphorePrefix + e.key
+	}
+	return e.key
 }
 
 func (u *usage) held(d time.Duration) {
@@ -125,7 +137,7 @@ func (e *entry) contendedLocked() {
 	if e.usage.contended++; e.usage.contended > 1 {
 		return
 	}
-	past, hit := e.locker.pool.Get(e.key)
+	past, hit := e.locker.pool.Get(e.poolKey())
 	e.locker.telemetry.LookedUp(hit)
 	e.usage.grants += past.grants
 	e.usage.contended += past.contended
@@ -136,6 +148,6 @@ func (e *entry) contendedLocked() {
 
 func (e *entry) saveUsageLocked() {
 	if e.usage.contended > 0 {
-		e.locker.pool.Put(e.key, e.usage, 1, e.locker.poolIdle)
+		e.locker.pool.Put(e.poolKey(), e.usage, 1, e.locker.poolIdle)
 	}
 }

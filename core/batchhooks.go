@@ -38,7 +38,7 @@ func (b batchHooks) Admit(c *hooks.Caller) error {
 	if l.closing.Load() {
 		return ErrClosed
 	}
-	e, now := s.entryLocked(l, c.Key), l.now(c.Key)
+	e, now := s.entryLocked(l, lockSpace, c.Key), l.now(c.Key)
 	c.Arrived = now.Time
 	err := e.machine.OutageAt(now)
 	if err == nil {
@@ -58,7 +58,7 @@ func (b batchHooks) Admit(c *hooks.Caller) error {
 
 func (b batchHooks) uncount(key string, n int) {
 	b.l.waiters.Leave(n)
-	b.l.table.with(key, func(e *entry) {
+	b.l.table.with(lockSpace, key, func(e *entry) {
 		e.waiters -= n
 		e.tickLocked()
 	})
@@ -69,7 +69,7 @@ func (b batchHooks) WaitError(c *hooks.Caller) error {
 	if c.Context.Err() != nil {
 		err = errs.FromContext(c.Context)
 	}
-	b.l.table.with(c.Key, func(e *entry) {
+	b.l.table.with(lockSpace, c.Key, func(e *entry) {
 		now := e.now()
 		if !c.Reenters {
 			err = e.waitErrorLocked(&keylock.Request[*hold]{Arrived: c.Arrived}, err, now)

@@ -12,17 +12,17 @@ import (
 const ContextKey = "tierlock.context"
 
 // GuardFrom returns the innermost guard that ctx comes from and that has not been
-// unlocked. A handler uses it to get its fencing token.
+// unlocked. A handler uses it to get its fencing token, so it skips permits, which have none.
 func GuardFrom(ctx context.Context) (*Guard, bool) {
 	for g := innermostGuard(ctx); g != nil; g = g.enclosing {
-		if !g.is(unlocked) {
+		if !g.is(unlocked) && !g.isPermit() {
 			return g, true
 		}
 	}
 	return nil, false
 }
 
-// Holds reports whether ctx comes from a guard of this Locker that has the key, in
+// Holds reports whether ctx comes from a guard of this Locker that has locked the key, in
 // either mode, and has not been unlocked. A call that locks the key with ctx would
 // re-enter. That stays so after a lost lease, which ends ctx.
 func (l *Locker) Holds(ctx context.Context, key string) bool {
@@ -33,7 +33,7 @@ func (l *Locker) Holds(ctx context.Context, key string) bool {
 // Under the mutex of the key's shard, that hold cannot end.
 func (l *Locker) heldBy(g *Guard, key string) *hold {
 	for ; g != nil; g = g.enclosing {
-		if g.locker != l || g.is(unlocked) {
+		if g.locker != l || g.is(unlocked) || g.isPermit() {
 			continue
 		}
 		if h := g.holdOn(key); h != nil {

@@ -25,6 +25,7 @@ type entry struct {
 // keyState is the part of an entry that is zero when it is retired.
 type keyState struct {
 	key       string
+	space     space
 	call      ticketCall    // in flight; its goroutine reads it with no mutex
 	caller    *hold         // whose goroutine is making that call to acquire, if any
 	tickAt    time.Duration // when the timer fires, or zero
@@ -101,6 +102,13 @@ func (e *entry) planCallLocked(c keylock.Call[*hold], now time.Duration) {
 	e.call = ticketCall{}
 	call := &e.call
 	call.sent, call.Shared = now, c.Mode == rwqueue.Shared
+	if e.space == semaphoreSpace {
+		trace := e.past.ForStore()
+		if c.For != nil {
+			trace = c.For.Caller.guard.trace.ForStore()
+		}
+		call.permits = []PermitRequest{permitRequest(e.key, c.Permits, trace)}
+	}
 	if c.Release != 0 {
 		call.Release = ReleaseRequest{Ticket{e.key, c.Release}, e.past.ForStore()}
 	}
@@ -120,7 +128,7 @@ func (e *entry) applyLocked(effect *keylock.Effect[*hold]) {
 		h.released = effect.Err
 		h.signal()
 	case keylock.ReleaseLater:
-		e.locker.locks.releaseLater(Ticket{e.key, effect.Ticket})
+		e.locker.locks.releaseLater(e.space, Ticket{e.key, effect.Ticket})
 	}
 }
 
@@ -147,6 +155,10 @@ func (e *entry) decidedLocked(h *hold, effect *keylock.Effect[*hold]) {
 			d.LocalHolder = &effect.LocalHolder.Caller.guard.trace
 		}
 		e.past.Link(trace, d)
+	}
+	if effect.Releasing {
+		h.expectSignalsLocked()
+		h.releasing = true
 	}
 	if e.caller == h {
 		e.interrupt.Fire()
@@ -181,14 +193,14 @@ func (e *entry) tickLocked() {
 // retireLocked removes an entry that no request is in any more. It may serve another
 // key next, so a hold must not use it once its own request has left the machine.
 func (e *entry) retireLocked() {
-	key := e.key
+	in, key := e.space, e.key
 	e.saveUsageLocked()
 	if e.tickAt != 0 {
 		e.timer.Stop()
 	}
 	e.machine.Reset(&e.locker.keys)
 	e.keyState = keyState{}
-	e.shard.removeLocked(key, e)
+	e.shard.removeLocked(in, key, e)
 	e.locker.progressed()
 }
 
@@ -202,14 +214,21 @@ func (l *Locker) notify(n Notice) {
 		})
 		return
 	}
-	known := false
-	l.table.with(n.Ticket.Key, func(e *entry) {
+	in, known := lockSpace, false
+	if n.Permits {
+		in = semaphoreSpace
+	}
+	l.table.with(in, n.Ticket.Key, func(e *entry) {
 		now := e.now()
-		known = e.machine.Noticed(n.Ticket.ID, n.Epoch, n.Trace, now)
+		if n.Permits {
+			known = e.machine.Counted(n.Ticket.ID, n.Version, n.Ahead, n.Trace, now)
+		} else {
+			known = e.machine.Noticed(n.Ticket.ID, n.Epoch, n.Trace, now)
+		}
 		e.stepLocked(now)
 	})
 	// Once Close has cut holders off, an unknown ticket may be one of theirs.
 	if !known && !l.abandoned.Load() {
-		l.locks.releaseLater(n.Ticket)
+		l.locks.releaseLater(in, n.Ticket)
 	}
 }

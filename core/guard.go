@@ -18,7 +18,7 @@ const (
 	lost
 )
 
-// A Guard is one holding of a key, or of several after [Locker.LockAll].
+// A Guard is one holding of a key, of several after [Locker.LockAll], or of a permit.
 // Its methods are safe for concurrent use.
 type Guard struct {
 	locker    *Locker
@@ -57,7 +57,7 @@ func (g *Guard) lockSignals() *signals {
 }
 
 // Context returns a context that ends with the caller's, at Unlock, or with the
-// cause [ErrLost] when the lease is lost. Passing it to Lock re-enters.
+// cause [ErrLost] when the lease is lost. Passing a lock's to Lock re-enters.
 func (g *Guard) Context() context.Context { return (*guardContext)(g) }
 
 // Lost returns a channel that is closed when the lease is lost or [HoldFor] runs
@@ -75,7 +75,7 @@ func (g *Guard) Lost() <-chan struct{} {
 }
 
 // Token returns the fencing token, which exceeds that of every earlier exclusive
-// holder of the key in any process. It is 0 for a shared or degraded guard.
+// holder of the key in any process. It is 0 for a permit, or a shared or degraded guard.
 // Tokens exceed 2^53, so store and compare them as int64, never as doubles.
 //
 // After [Locker.LockAll] each key has a token of its own, and this is that of the
@@ -131,7 +131,7 @@ func (g *Guard) revoke(why lease.Loss) {
 	l := g.locker
 	for i := range g.holds {
 		h := &g.holds[i]
-		l.table.with(h.key, func(e *entry) {
+		l.table.with(h.space(), h.key, func(e *entry) {
 			if h.Holding() && !g.is(unlocked) {
 				now := e.now()
 				e.machine.Revoke(&h.Request, why, now)

@@ -30,6 +30,13 @@ type hold struct {
 	counted   bool        // against the limits on waiters
 }
 
+func (h *hold) space() space {
+	if h.Limit > 0 {
+		return semaphoreSpace
+	}
+	return lockSpace
+}
+
 func (h *hold) signal() {
 	if h.wake != nil {
 		h.wake <- struct{}{}
@@ -62,6 +69,9 @@ func (h *hold) acquire(ctx context.Context) error {
 	if await {
 		h.await(ctx)
 	}
+	if h.releasing && errors.Is(h.Err, ErrBusy) {
+		h.awaitWithdrawal(ctx)
+	}
 	if h.Err == nil && ctx.Err() != nil {
 		return errs.FromContext(ctx) // the grant won the race, but the caller could not use the key
 	}
@@ -75,7 +85,11 @@ func (h *hold) arrive(ctx context.Context) (call, await bool) {
 	s := l.table.lock(h.key)
 	defer s.mu.Unlock()
 	now := l.now(h.key)
-	switch outer := l.heldBy(h.guard.enclosing, h.key); {
+	var outer *hold
+	if h.space() == lockSpace {
+		outer = l.heldBy(h.guard.enclosing, h.key)
+	}
+	switch {
 	case outer == nil && l.closing.Load():
 		h.Err = ErrClosed
 	case outer != nil && outer.guard.is(lost): // perhaps through another of its keys
@@ -88,8 +102,8 @@ func (h *hold) arrive(ctx context.Context) (call, await bool) {
 		return false, false
 	}
 
-	e := s.entryLocked(l, h.key)
-	h.entry = e
+	e := s.entryLocked(l, h.space(), h.key)
+	h.entry, e.usage.limit = e, int(h.Limit)
 	e.machine.Arrive(&h.Request, now)
 	if h.Waiting() {
 		h.armLocked(now.Time)
@@ -100,7 +114,7 @@ func (h *hold) arrive(ctx context.Context) (call, await bool) {
 		}
 	}
 	if e.nextCallLocked(now) {
-		if e.uncounted == h && !e.call.releases() {
+		if e.uncounted == h && e.space == lockSpace && !e.call.releases() {
 			e.caller = h
 			e.interrupt.Reset(ctx)
 			return true, false
@@ -189,8 +203,11 @@ func (h *hold) armLocked(now time.Duration) {
 }
 
 func (h *hold) describe() telemetry.Lock {
-	return telemetry.Lock{Key: h.key, Name: h.guard.name, Shared: h.Mode == rwqueue.Shared, Token: h.Token}
+	return telemetry.Lock{Key: h.key, Name: h.guard.name, Shared: h.reads(), Limit: int(h.Limit), Token: h.Token}
 }
+
+// reads reports whether h is a shared lock. To the machine, a permit is shared too.
+func (h *hold) reads() bool { return h.Mode == rwqueue.Shared && h.Limit == 0 }
 
 // reportWait tells telemetry how the wait for the guard's key of that index ended.
 func (h *hold) reportWait(index int, err error) {

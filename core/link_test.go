@@ -61,6 +61,7 @@ type fullSession interface {
 	core.SharedSession
 	core.StampSession
 	core.RecordSession
+	core.PermitSession
 }
 
 // A link is the network between one Locker and a store in memory, so that tests on
@@ -197,6 +198,14 @@ func (k *link) Swap(ctx context.Context, reqs []core.SwapRequest) []core.SwapRes
 	results, err := carry(ctx, k, "swap", func() []core.SwapResult { return k.session.Swap(ctx, reqs) })
 	for len(results) < len(reqs) {
 		results = append(results, core.SwapResult{Err: err})
+	}
+	return results
+}
+
+func (k *link) SetPermits(ctx context.Context, reqs []core.PermitRequest) []core.PermitResult {
+	results, err := carry(ctx, k, "permits", func() []core.PermitResult { return k.session.SetPermits(ctx, reqs) })
+	for len(results) < len(reqs) {
+		results = append(results, core.PermitResult{Err: err})
 	}
 	return results
 }

@@ -106,7 +106,7 @@ func (l *Locker) lock(ctx context.Context, g *Guard, c *lockConfig) (*Guard, err
 	for i := range g.holds {
 		h := &g.holds[i]
 		h.guard, h.Caller = g, h
-		h.Mode, h.Try, h.AllowDegraded = c.mode, c.waitSet && c.wait == 0, c.allowDegraded
+		h.Mode, h.Limit, h.Try, h.AllowDegraded = c.mode, c.limit, c.waitSet && c.wait == 0, c.allowDegraded
 		err := h.acquire(ctx)
 		if err == nil && g.is(lost) {
 			err = g.lostEarly()

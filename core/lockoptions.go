@@ -8,8 +8,8 @@ import (
 	"github.com/tierlock/tierlock/core/internal/rwqueue"
 )
 
-// A LockOption changes one call that takes a lock. The zero value does nothing,
-// and a later option overrides an earlier one.
+// A LockOption changes one call that takes a lock or a permit. The zero value does
+// nothing, and a later option overrides an earlier one.
 type LockOption struct {
 	kind lockOptionKind
 	d    time.Duration
@@ -52,6 +52,7 @@ type lockConfig struct {
 	wait, holdFor time.Duration
 	waitSet       bool
 	mode          rwqueue.Mode
+	limit         int32 // of a permit
 	allowDegraded bool
 	forBatch      bool
 }

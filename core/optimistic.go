@@ -93,7 +93,7 @@ func (l *Locker) watch(ctx context.Context, key string) (e *entry, writes int64)
 	if l.closing.Load() || l.locks.Outage(key) != nil {
 		return nil, 0
 	}
-	if e = s.entryLocked(l, key); !e.machine.Queue().Admits(rwqueue.Shared) {
+	if e = s.entryLocked(l, lockSpace, key); !e.machine.Queue().Admits(rwqueue.Shared) {
 		return nil, 0
 	}
 	e.readers++

@@ -29,7 +29,7 @@ func (s *store) probe(ctx context.Context, key string) error {
 	ticket := Ticket{key, s.locker.tickets.Add(1)}
 	_, err := s.session.Acquire(ctx, AcquireRequest{Ticket: ticket})
 	if err == nil {
-		s.releaseLater(ticket)
+		s.releaseLater(lockSpace, ticket)
 	}
 	return s.called(ctx, telemetry.Probe, err)
 }

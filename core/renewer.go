@@ -46,32 +46,56 @@ func (r *renewer) stop() {
 	}
 }
 
-// tick renews the leases that are due, in one batch for each shard, and arms the timers of the leases
-// and waits that end soon. It reports whether any key is in use.
+// A renewalBatch is the renewals that are due in one space on one of the store's shards.
+type renewalBatch struct {
+	tickets []Ticket
+	locks   []RenewRequest // one for each ticket, unless permits has
+	permits []PermitRequest
+}
+
+type renewalGroup struct {
+	space space
+	shard string
+}
+
+func (b renewalBatch) with(e *entry, r *keylock.Renewal[*hold]) renewalBatch {
+	ticket, trace := Ticket{e.key, r.Ticket}, r.For.Caller.guard.trace.ForStore()
+	if b.tickets = append(b.tickets, ticket); e.space == semaphoreSpace {
+		b.permits = append(b.permits, permitRequest(e.key, r.Permits, trace))
+	} else {
+		b.locks = append(b.locks, RenewRequest{ticket, r.Epoch, trace})
+	}
+	return b
+}
+
+// tick renews the leases that are due, in batches, and arms the timers of the leases and
+// waits that end soon. It reports whether any key is in use.
 func (l *Locker) tick() bool {
-	renewals := make(map[string][]RenewRequest)
+	renewals := make(map[renewalGroup]renewalBatch)
+	// The time is read first: a call that is made after a renewal was planned may overtake
+	// it, and then only that call prolongs a semaphore's ticket.
+	sent := l.clock()
 	inUse := l.table.each(func(e *entry) {
 		now := e.now()
 		e.machine.Tick(now)
 		if r, due := e.machine.StartRenewal(); due {
-			shard := l.locks.Shard(e.key)
-			renewals[shard] = append(renewals[shard], RenewRequest{Ticket{e.key, r.Ticket}, r.Epoch, r.For.Caller.guard.trace.ForStore()})
+			group := renewalGroup{e.space, l.locks.Shard(e.key)}
+			renewals[group] = renewals[group].with(e, &r)
 		}
 		e.machine.EachWaiter(func(r *keylock.Request[*hold]) { r.Caller.armLocked(now.Time) })
 		e.stepLocked(now)
 	})
-	for _, reqs := range renewals {
-		l.tasks.Go(func() { l.renew(reqs) })
+	for group, batch := range renewals {
+		l.tasks.Go(func() { l.renew(group.space, &batch, sent) })
 	}
 	l.table.shrink()
 	return l.onces.Tick() || inUse > 0
 }
 
-func (l *Locker) renew(reqs []RenewRequest) {
-	sent := l.clock()
-	for i, err := range l.locks.renewTickets(reqs) {
-		ticket, gone := reqs[i].Ticket, errors.Is(err, ErrLost)
-		l.table.with(ticket.Key, func(e *entry) {
+func (l *Locker) renew(in space, b *renewalBatch, sent time.Duration) {
+	for i, err := range l.locks.renewTickets(b) {
+		ticket, gone := b.tickets[i], errors.Is(err, ErrLost)
+		l.table.with(in, ticket.Key, func(e *entry) {
 			if err != nil && !gone {
 				for r := range e.machine.Queue().Holders() {
 					r.Caller.guard.trace.NoteFailedRenewal(err)

@@ -3,9 +3,9 @@ package core
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/rwqueue"
 	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
@@ -32,6 +32,7 @@ type Snapshot struct {
 // A KeyState describes a key that is in use, or was contended not long ago.
 type KeyState struct {
 	Key     string   `json:"key"`
+	Limit   int      `json:"limit"` // of a semaphore's latest caller, or 0 for a lock
 	Held    int      `json:"held"`
 	Waiters int      `json:"waiters"`
 	Holders []Holder `json:"holders"` // the oldest 8
@@ -43,7 +44,20 @@ type KeyState struct {
 	MeanHold  time.Duration `json:"mean_hold_ns"`
 }
 
-// A Holder describes a guard that holds a key.
+// id tells a lock from a semaphore with the same key.
+func (k *KeyState) id() keyID {
+	if k.Limit > 0 {
+		return keyID{semaphoreSpace, k.Key}
+	}
+	return keyID{lockSpace, k.Key}
+}
+
+type keyID struct {
+	space space
+	key   string
+}
+
+// A Holder describes a guard that holds a key, or one of its permits.
 type Holder struct {
 	Name     string        `json:"name"`     // see [Named]
 	TraceID  string        `json:"trace_id"` // empty if it has no trace
@@ -96,18 +110,21 @@ func (l *Locker) Snapshot() Snapshot {
 			hottest.offer(k)
 		}
 	})
-	inUse := make(map[string]bool)
+	inUse := make(map[keyID]bool)
 	for _, k := range hottest.top() {
-		inUse[k.Key] = true
+		inUse[k.id()] = true
 	}
 	l.pool.Each(func(key string, u usage) {
-		if !inUse[key] {
-			hottest.offer(KeyState{Key: key, Grants: u.grants, Contended: u.contended, MeanHold: u.meanHold})
+		if u.limit > 0 {
+			key = strings.TrimPrefix(key, semaphorePrefix)
+		}
+		if k := (KeyState{Key: key, Limit: u.limit, Grants: u.grants, Contended: u.contended, MeanHold: u.meanHold}); !inUse[k.id()] {
+			hottest.offer(k)
 		}
 	})
 	for _, k := range hottest.top() {
-		if inUse[k.Key] {
-			l.table.with(k.Key, func(e *entry) {
+		if id := k.id(); inUse[id] {
+			l.table.with(id.space, id.key, func(e *entry) {
 				k = e.stateLocked()
 				k.Holders = e.holdersLocked()
 			})
@@ -128,7 +145,7 @@ func (l *Locker) levels() (held, waiters int64) {
 
 func (e *entry) stateLocked() KeyState {
 	return KeyState{
-		Key: e.key, Held: e.machine.Queue().NumHolders(), Waiters: e.waiters, Remote: e.machine.QueuedInStore(),
+		Key: e.key, Limit: e.usage.limit, Held: e.machine.Queue().NumHolders(), Waiters: e.waiters, Remote: e.machine.QueuedInStore(),
 		Grants: e.usage.grants, Contended: e.usage.contended, MeanHold: e.usage.meanHold,
 	}
 }
@@ -142,7 +159,7 @@ func (e *entry) holdersLocked() (holders []Holder) {
 		g := r.Caller.guard
 		holders = append(holders, Holder{
 			Name: telemetry.Label(g.name), TraceID: g.trace.ID(), Age: now - r.Decided,
-			Token: r.Token, Shared: r.Mode == rwqueue.Shared, Degraded: r.Degraded, Lost: g.is(lost),
+			Token: r.Token, Shared: r.Caller.reads(), Degraded: r.Degraded, Lost: g.is(lost),
 		})
 	}
 	return holders
@@ -156,7 +173,7 @@ type ranking struct {
 
 func hotter(a, b KeyState) int {
 	return cmp.Or(cmp.Compare(b.Waiters, a.Waiters), cmp.Compare(min(b.Held, 1), min(a.Held, 1)),
-		cmp.Compare(b.Contended, a.Contended), cmp.Compare(a.Key, b.Key))
+		cmp.Compare(b.Contended, a.Contended), cmp.Compare(a.Key, b.Key), cmp.Compare(a.Limit, b.Limit))
 }
 
 func (r *ranking) offer(k KeyState) {

@@ -30,6 +30,7 @@ type store struct {
 	yielder  YieldSession
 	stamper  StampSession
 	recorder RecordSession
+	limiter  PermitSession
 }
 
 func (l *Locker) openStore(b Backend, notify func(Notice)) (*store, error) {
@@ -52,6 +53,7 @@ func (l *Locker) openStore(b Backend, notify func(Notice)) (*store, error) {
 	s.yielder, _ = s.session.(YieldSession)
 	s.stamper, _ = s.session.(StampSession)
 	s.recorder, _ = s.session.(RecordSession)
+	s.limiter, _ = s.session.(PermitSession)
 	return s, nil
 }
 
@@ -59,7 +61,8 @@ func (l *Locker) openStore(b Backend, notify func(Notice)) (*store, error) {
 // half that it leaves out has the ticket ID zero.
 type ticketCall struct {
 	YieldRequest
-	sent time.Duration // no later than its first try is
+	permits []PermitRequest // instead, a semaphore's one request
+	sent    time.Duration   // no later than its first try is
 }
 
 func (c *ticketCall) releases() bool { return c.Release.Ticket.ID != 0 }
@@ -70,6 +73,9 @@ func (c *ticketCall) key() string { return cmp.Or(c.Release.Ticket.Key, c.Acquir
 //
 // A call that only acquires can be interrupted. One that releases is always seen through.
 func (s *store) send(c *ticketCall, interrupt *retry.Interrupt) (answer keylock.Answer) {
+	if c.permits != nil {
+		return s.sendPermits(c)
+	}
 	if c.releases() {
 		interrupt = nil
 	}
@@ -126,8 +132,11 @@ func (s *store) release(ctx context.Context, req ReleaseRequest) (gone bool, err
 
 // releaseLater releases a ticket as soon as the store allows. After two leases it has
 // expired, even if the call that made it was slow to arrive.
-func (s *store) releaseLater(t Ticket) {
+func (s *store) releaseLater(in space, t Ticket) {
 	s.Enqueue(t.Key, 2*s.locker.lease, func(ctx context.Context) error {
+		if in == semaphoreSpace {
+			return s.removePermits(ctx, t)
+		}
 		_, err := s.release(ctx, ReleaseRequest{Ticket: t})
 		return s.called(ctx, telemetry.ReleaseTicket, err)
 	})
@@ -136,9 +145,14 @@ func (s *store) releaseLater(t Ticket) {
 var errMiscount = fmt.Errorf("tierlock: the back end did not give one result for each request: %w", errors.ErrUnsupported)
 
 // renewTickets renews tickets of one shard. It returns an error for each, or else none at all.
-func (s *store) renewTickets(reqs []RenewRequest) (results []error) {
-	s.renew(reqs[0].Ticket.Key, func(ctx context.Context) error {
-		if results = s.session.Renew(ctx, reqs); len(results) != len(reqs) {
+func (s *store) renewTickets(b *renewalBatch) (results []error) {
+	s.renew(b.tickets[0].Key, func(ctx context.Context) error {
+		if b.permits != nil {
+			results = s.renewPermits(ctx, b.permits)
+		} else {
+			results = s.session.Renew(ctx, b.locks)
+		}
+		if len(results) != len(b.tickets) {
 			results = nil
 			return errMiscount
 		}

@@ -20,9 +20,18 @@ var seed = maphash.MakeSeed()
 // at once. No mutex is held during a call to the store.
 type table [shards]shard
 
+// A space is a set of keys. A lock and a semaphore with the same key have nothing in common.
+type space uint8
+
+const (
+	lockSpace space = iota
+	semaphoreSpace
+	spaces
+)
+
 type shard struct {
 	mu      sync.Mutex
-	entries map[string]*entry
+	entries [spaces]map[string]*entry
 	spares  []*entry // retired, and ready for the next keys
 	_       [cacheLine]byte
 }
@@ -35,10 +44,10 @@ func (t *table) lock(key string) *shard {
 }
 
 // with calls visit under the mutex of the key's entry, if there is one.
-func (t *table) with(key string, visit func(*entry)) {
+func (t *table) with(in space, key string, visit func(*entry)) {
 	s := t.lock(key)
 	defer s.mu.Unlock()
-	if e := s.entries[key]; e != nil {
+	if e := s.entries[in][key]; e != nil {
 		visit(e)
 	}
 }
@@ -49,9 +58,11 @@ func (t *table) each(visit func(*entry)) (n int) {
 	for i := range t {
 		s := &t[i]
 		s.mu.Lock()
-		n += len(s.entries)
-		for _, e := range s.entries {
-			visit(e)
+		for _, entries := range s.entries {
+			n += len(entries)
+			for _, e := range entries {
+				visit(e)
+			}
 		}
 		s.mu.Unlock()
 	}
@@ -62,7 +73,7 @@ func (t *table) empty() bool {
 	for i := range t {
 		s := &t[i]
 		s.mu.Lock()
-		n := len(s.entries)
+		n := len(s.entries[lockSpace]) + len(s.entries[semaphoreSpace])
 		s.mu.Unlock()
 		if n > 0 {
 			return false
@@ -76,8 +87,10 @@ func (t *table) shrink() {
 	for i := range t {
 		s := &t[i]
 		s.mu.Lock()
-		if len(s.entries) == 0 {
-			s.entries = nil
+		for in, entries := range s.entries {
+			if len(entries) == 0 {
+				s.entries[in] = nil
+			}
 		}
 		s.mu.Unlock()
 	}
@@ -85,8 +98,8 @@ func (t *table) shrink() {
 
 // entryLocked returns the key's entry, making one if need be. The caller must end
 // with [entry.stepLocked], which retires an entry that has no reason to stay.
-func (s *shard) entryLocked(l *Locker, key string) *entry {
-	e := s.entries[key]
+func (s *shard) entryLocked(l *Locker, in space, key string) *entry {
+	e := s.entries[in][key]
 	if e != nil {
 		return e
 	}
@@ -95,17 +108,17 @@ func (s *shard) entryLocked(l *Locker, key string) *entry {
 	} else {
 		e = newEntry(l, s)
 	}
-	if s.entries == nil {
-		s.entries = make(map[string]*entry)
+	if s.entries[in] == nil {
+		s.entries[in] = make(map[string]*entry)
 	}
-	e.key, s.entries[key] = key, e
+	e.space, e.key, s.entries[in][key] = in, key, e
 	l.renewer.start()
 	return e
 }
 
 // removeLocked takes out an entry that has been reset.
-func (s *shard) removeLocked(key string, e *entry) {
-	delete(s.entries, key)
+func (s *shard) removeLocked(in space, key string, e *entry) {
+	delete(s.entries[in], key)
 	if len(s.spares) < maxSpares {
 		s.spares = append(s.spares, e)
 	}

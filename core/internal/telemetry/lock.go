@@ -105,15 +105,22 @@ func (t *LockTrace) NoteFailedRenewal(err error) {
 type Lock struct {
 	Key, Name string
 	Shared    bool
+	Limit     int   // of a permit, or zero
 	Token     int64 // or zero
 }
 
 func (o *Observer) lockAttributes(l *Lock) []attribute.KeyValue {
 	mode := "exclusive"
-	if l.Shared {
+	switch {
+	case l.Shared:
 		mode = "shared"
+	case l.Limit > 0:
+		mode = "permit"
 	}
 	attrs := append(o.spanAttributes(o.ShowKey(l.Key), l.Name), attrMode.String(mode))
+	if l.Limit > 0 {
+		attrs = append(attrs, attrLimit.Int(l.Limit))
+	}
 	if l.Token != 0 {
 		attrs = append(attrs, attrToken.Int64(l.Token))
 	}

@@ -30,6 +30,7 @@ const (
 	attrKeyCount   = attribute.Key("tierlock.key_count")
 	attrName       = attribute.Key("tierlock.name")
 	attrMode       = attribute.Key("tierlock.mode")
+	attrLimit      = attribute.Key("tierlock.limit")
 	attrQueueDepth = attribute.Key("tierlock.queue_depth")
 	attrToken      = attribute.Key("tierlock.token")
 	attrDegraded   = attribute.Key("tierlock.degraded")
