@@ -6,8 +6,10 @@
 package testserver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -108,12 +110,22 @@ func UnprivilegedDir(tb testing.TB) string {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() { _ = os.RemoveAll(dir) })
-	if os.Geteuid() == 0 {
-		if err := os.Chown(dir, nobody, nobody); err != nil {
-			tb.Fatal(err)
-		}
-	}
+	Disown(tb, dir)
 	return dir
+}
+
+// Disown gives a folder and all in it to the user who runs a [Command] that is Unprivileged.
+func Disown(tb testing.TB, dir string) {
+	tb.Helper()
+	if os.Geteuid() != 0 {
+		return
+	}
+	err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+		return cmp.Or(err, os.Lchown(path, nobody, nobody))
+	})
+	if err != nil {
+		tb.Fatal(err)
+	}
 }
 
 // Await calls try until it returns nil, and fails the test after [Patience].

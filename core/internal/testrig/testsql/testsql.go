@@ -73,17 +73,6 @@ func startMariaDB(tb testing.TB) *Server {
 		"--skip-grant-tables", "--innodb-log-file-size=32M")
 }
 
-func startMySQL(tb testing.TB) *Server {
-	path, dir := os.Getenv("TIERLOCK_MYSQL_SERVER"), testserver.UnprivilegedDir(tb)
-	testserver.Run(tb, testserver.Command{
-		Path: path, Dir: dir, Unprivileged: true,
-		Args: []string{"--no-defaults", "--initialize-insecure", "--datadir=" + dir},
-	})
-	srv := startMysqld(tb, path, dir, "--mysqlx=OFF", "--sync-binlog=0")
-	srv.Oracle = true
-	return srv
-}
-
 func startMysqld(tb testing.TB, path, dir string, args ...string) *Server {
 	port := testserver.Port(tb)
 	setUp := filepath.Join(testserver.UnprivilegedDir(tb), "init.sql")
