@@ -7,8 +7,8 @@
 //
 // Each change is one statement that commits by itself. No transaction stays open
 // and no connection is tied to a lock, so a pool of one connection is enough.
-// Renewals do need a free connection now and then: if the application can keep
-// its whole pool busy for seconds, give this package a small pool of its own.
+// But renewals do need a free connection, and locks are lost if the application
+// keeps them all for seconds. So give this package a small pool of its own.
 //
 // A database does not announce a release, so a process that waits for a key asks
 // for it again, more often the nearer its turn is.
@@ -20,6 +20,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"sync/atomic"
 
 	"github.com/tierlock/tierlock/core"
 )
@@ -30,8 +31,10 @@ type Backend struct {
 	db      *sql.DB
 	dialect *dialect
 	tables  tables
-	slots   chan struct{} // one element for each statement in flight
-	err     error         // what is wrong with the arguments of New
+	slots   slots
+	err     error // what is wrong with the arguments of New
+	// wrote says that the database has taken a write from this Backend.
+	wrote atomic.Bool
 }
 
 // An Option changes a default of [New].
@@ -51,7 +54,8 @@ func WithTablePrefix(prefix string) Option {
 
 // WithMaxConns limits how many of the pool's connections the Backend uses at
 // once. The default is 16. Renewals never wait behind other statements for one
-// of these, so each Locker may use one more.
+// of these, so each Locker may use one more. Records get at most three quarters
+// of them, or of the pool if that is smaller, which leaves the rest to locks.
 func WithMaxConns(n int) Option {
 	return func(o *options) { o.maxConns = n }
 }
@@ -75,7 +79,7 @@ func New(db *sql.DB, d Dialect, opts ...Option) *Backend {
 		b.err = fmt.Errorf("sqllease: WithMaxConns(%d): allow at least 1", o.maxConns)
 	default:
 		b.tables = tables{locks: b.dialect.table(name[1], name[2]+"_locks"), records: b.dialect.table(name[1], name[2]+"_records")}
-		b.slots = make(chan struct{}, o.maxConns)
+		b.slots = newSlots(db, o.maxConns)
 	}
 	return b
 }

@@ -51,6 +51,7 @@ func (c client) ways() []client {
 		c.with("clientFoundRows", "true").with("time_zone", "'-11:00'").isolated("READ-UNCOMMITTED"),
 		c.with("charset", "latin1").with("sql_mode", "'ANSI,NO_BACKSLASH_ESCAPES'").with("interpolateParams", "true"),
 		c.with("sql_mode", c.mariaDB("'TRADITIONAL,SIMULTANEOUS_ASSIGNMENT'", "'TRADITIONAL'")).isolated("READ-COMMITTED"),
+		c.with("sql_safe_updates", "1").with("sql_mode", "'ANSI_QUOTES'"),
 	}
 }
 

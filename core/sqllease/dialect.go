@@ -32,8 +32,8 @@ type dialect struct {
 	hex, text, integer, blob string
 
 	createLocks, createRecords string
-	// settings selects whether statements commit by themselves, and the most
-	// bytes that one may have.
+	// settings selects whether statements commit by themselves, the most
+	// bytes that one may have, and the sql_mode.
 	settings string
 	// returning says that a write can end in RETURNING, which saves a read.
 	returning bool

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
+
+	"github.com/tierlock/tierlock/core"
 )
 
 // A failure is a kind of error, by what to do about it.
@@ -21,7 +24,18 @@ const (
 	wrongDialect
 	forbidden
 	tooLarge
+	rejected // for a value, by a constraint or a trigger
+	cutShort // by the server's limit on a statement's time
+	readOnly // as a replica is
+	noLogin  // the user, password or database is wrong
+	pooled   // a prepared statement was not on the connection that a pooler chose
+	unlogged // the binary log's format cannot record the write
+	full     // the disk, the memory or a table
+	atQuota  // of connections or statements
 )
+
+// aboutOneRow reports whether a batch that failed so may work without one of its rows.
+func (f failure) aboutOneRow() bool { return f == conflicted || f == rejected || f == tooLarge }
 
 // failures is keyed by PostgreSQL's SQLSTATE or MySQL's error number.
 var failures = map[string]failure{
@@ -29,11 +43,21 @@ var failures = map[string]failure{
 	"1020": conflicted, "1213": conflicted, "1205": conflicted, // likewise
 	"23505": createdMeanwhile, "42P07": createdMeanwhile, "42710": createdMeanwhile,
 	"42P01": noTable, "1146": noTable,
-	"3F000": noSchema, "1049": noSchema,
-	"42703": wrongTable, "1054": wrongTable,
+	"3F000": noSchema, "1049": noSchema, "1046": noSchema,
+	"42703": wrongTable, "42804": wrongTable, "42P10": wrongTable, "23502": wrongTable,
+	"1054": wrongTable, "1176": wrongTable, "1364": wrongTable,
 	"42601": wrongDialect, "42883": wrongDialect, "1064": wrongDialect,
-	"42501": forbidden, "1142": forbidden, "1143": forbidden,
-	"1153": tooLarge,
+	"42501": forbidden, "1142": forbidden, "1143": forbidden, "1044": forbidden,
+	"54000": tooLarge, "1153": tooLarge, "1301": tooLarge, "1118": tooLarge,
+	"22001": rejected, "22021": rejected, "23514": rejected, "P0001": rejected, "XX001": rejected,
+	"1406": rejected, "1366": rejected, "3819": rejected, "4025": rejected, "1644": rejected,
+	"57014": cutShort, "3024": cutShort, "1969": cutShort,
+	"25006": readOnly, "1290": readOnly, "1792": readOnly, "1836": readOnly, "1036": readOnly,
+	"28000": noLogin, "28P01": noLogin, "3D000": noLogin, "1045": noLogin, "1130": noLogin, "1698": noLogin,
+	"42P05": pooled, "26000": pooled,
+	"1665":  unlogged,
+	"53100": full, "53200": full, "1021": full, "1114": full, "1037": full, "1038": full, "1041": full,
+	"53300": atQuota, "53400": atQuota, "1040": atQuota, "1203": atQuota, "1226": atQuota, "1461": atQuota,
 }
 
 // mysqlNumber finds the number in an error of go-sql-driver/mysql, which offers
@@ -49,6 +73,10 @@ func classify(err error) failure {
 		return outage
 	}
 	if e, ok := errors.AsType[withState](err); ok {
+		// PgBouncer gives its own outages this state too.
+		if e.SQLState() == "08P01" && strings.Contains(e.Error(), "bind message") {
+			return pooled
+		}
 		return failures[e.SQLState()]
 	}
 	if number := mysqlNumber.FindStringSubmatch(err.Error()); number != nil {
@@ -57,19 +85,24 @@ func classify(err error) failure {
 	if errors.Is(err, driver.ErrBadConn) {
 		return unsent
 	}
+	// The second is go-sql-driver/mysql's own limit.
+	if errors.Is(err, errPacketTooLarge) || strings.Contains(err.Error(), "packet for query is too large") {
+		return tooLarge
+	}
 	return outage
 }
 
-// explain adds advice to an error that waiting will not cure, and marks it so
-// that the Locker does not take it for an outage.
+// explain adds advice to an error that is the server's refusal, and marks it so that
+// the Locker does not take it for an outage.
 func (b *Backend) explain(err error) error {
 	var advice string
+	kind, mark := classify(err), errors.ErrUnsupported
 	both := b.tables.locks + " and " + b.tables.records
-	switch classify(err) {
+	switch kind {
 	case noTable:
 		advice = "the tables " + both + " must exist: call CreateSchema, or run the statements of Schema in a migration"
 	case noSchema:
-		advice = "the schema for " + both + " must exist: create it, or change WithTablePrefix"
+		advice = "the schema for " + both + " must exist: create it, or change the DSN or WithTablePrefix"
 	case wrongTable:
 		advice = both + " must have the columns that Schema gives them: if a name is taken, change WithTablePrefix"
 	case wrongDialect:
@@ -77,11 +110,31 @@ func (b *Backend) explain(err error) error {
 	case forbidden:
 		advice = "the database user needs SELECT, INSERT, UPDATE and DELETE on " + both + ", and CREATE for CreateSchema"
 	case tooLarge:
-		advice = "the record is too large: store less, or raise max_allowed_packet"
+		advice = "the record is too large: store less, or raise max_allowed_packet on the server and maxAllowedPacket in the DSN"
+	case rejected:
+		advice = "the server rejects this key or value: check what was added to " + both + ", such as a constraint or a trigger"
+	case readOnly:
+		advice = "the database is read-only: the DSN must lead to the primary, and allow writes"
+	case noLogin:
+		advice = "the server refuses the login: check the DSN's user, password and database"
+	case pooled:
+		advice = "a pooler such as PgBouncer does not keep prepared statements: add default_query_exec_mode=exec to pgx's DSN, or binary_parameters=yes to lib/pq's"
+	case unlogged:
+		advice = "the binary log cannot record this write: set binlog_format to ROW or MIXED"
+	case cutShort:
+		advice, mark = "the statement passed the server's time limit, as when an open transaction has locked its row", core.ErrDeclined
+	case full:
+		advice, mark = "the database is out of disk or memory", core.ErrDeclined
+	case atQuota:
+		advice, mark = "the database is at a limit on connections or statements: raise it, or lower WithMaxConns", core.ErrDeclined
 	default:
 		return fmt.Errorf("sqllease: %w", err)
 	}
-	return fmt.Errorf("sqllease: %s (%w): %w", advice, errors.ErrUnsupported, err)
+	if (kind == readOnly || kind == noLogin) && b.wrote.Load() {
+		// The set-up was right, so this is a failover or a change of password, and will pass.
+		return fmt.Errorf("sqllease: %s: %w", advice, err)
+	}
+	return fmt.Errorf("sqllease: %s (%w): %w", advice, mark, err)
 }
 
 func unknownFormat(table, found string) error {

@@ -44,27 +44,30 @@ const (
 			expires_at = GREATEST(expires_at, $now + $ttl)
 		WHERE ` + oldIsLive + ` AND POSITION($ticket IN queue) = 0`
 
-	deleteEntries = `UPDATE $locks SET queue = REPLACE(queue, $expired, '') WHERE ` + thisRow + ` AND format = ` + format
+	deleteEntries = `UPDATE $locks SET queue = REPLACE(queue, $expired, '') WHERE ` + thisRow + ` AND format = ` + format + `
+		AND POSITION($expired IN queue) > 0`
 )
 
 // An acquireCall is an AcquireRequest and its mode.
 type acquireCall struct {
 	core.AcquireRequest
 	shared bool
+	last   sighting // zero unless the ticket has waited
 }
 
 func (s *session) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.acquire(ctx, acquireCall{req, false})
+	return s.acquire(ctx, acquireCall{AcquireRequest: req})
 }
 
 func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
-	return s.acquire(ctx, acquireCall{req, true})
+	return s.acquire(ctx, acquireCall{AcquireRequest: req, shared: true})
 }
 
 func (s *session) acquire(ctx context.Context, a acquireCall) (core.AcquireResult, error) {
 	var q *queue
 	var err error
-	if _, waiting := s.waiting.LoadAndDelete(a.Ticket.ID); waiting {
+	if last, waiting := s.waiting.LoadAndDelete(a.Ticket.ID); waiting {
+		a.last, _ = last.(sighting)
 		q, err = s.read(ctx, a.Ticket.Key)
 	} else {
 		q, err = s.enqueue(ctx, a)
@@ -101,9 +104,10 @@ func (s *session) finishAcquire(ctx context.Context, a acquireCall, q *queue) (c
 			}
 			return core.AcquireResult{Trace: q.trace}, nil
 		}
+		seen := sighting{q.grantsAhead(i, a.shared), q.now}
 		if own := q.entries[i]; own.deadline < q.now+s.lease {
 			renewal := s.renewal(core.RenewRequest{Ticket: a.Ticket, Epoch: own.epoch})
-			renewed, err := s.exec(ctx, s.renewStatement([]args{renewal}))
+			renewed, err := s.exec(ctx, s.renewStatement([]args{renewal}, s.waiterTTL(seen.turns)))
 			if err != nil {
 				return core.AcquireResult{}, err
 			}
@@ -115,7 +119,8 @@ func (s *session) finishAcquire(ctx context.Context, a acquireCall, q *queue) (c
 			}
 		}
 		if !result.Granted {
-			s.waiting.Store(a.Ticket.ID, struct{}{})
+			result.AskWithin = max(result.AskWithin, seen.pauseAfter(a.last))
+			s.waiting.Store(a.Ticket.ID, seen)
 		}
 		return result, nil
 	}
@@ -131,7 +136,7 @@ func (s *session) Release(ctx context.Context, req core.ReleaseRequest) error {
 }
 
 func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldResult, error) {
-	a := acquireCall{req.Acquire, req.Shared}
+	a := acquireCall{AcquireRequest: req.Acquire, shared: req.Shared}
 	if a.Queue {
 		st := s.enqueueStatement(requeue, a)
 		s.withRelease(st.args, req.Release)
@@ -199,6 +204,7 @@ func (s *session) change(ctx context.Context, key string, st statement) (q *queu
 	if s.dialect.returning {
 		st.template += ` RETURNING ` + lockColumns
 		if q, changed, err = s.queryLock(ctx, st); changed || err != nil {
+			s.wrote.CompareAndSwap(false, changed)
 			return q, changed, err
 		}
 	} else {

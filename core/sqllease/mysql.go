@@ -37,7 +37,7 @@ var mysql = dialect{
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;`,
 
 	// The quotes make it a syntax error in PostgreSQL, which gets the right advice.
-	settings: "SELECT @@autocommit = 1 AS `autocommit`, @@max_allowed_packet",
+	settings: "SELECT @@autocommit = 1 AS `autocommit`, @@max_allowed_packet, @@sql_mode",
 
 	enqueue: insertLock + `
 		ON DUPLICATE KEY UPDATE
@@ -46,7 +46,7 @@ var mysql = dialect{
 			epoch = IF(` + admitted + `, ` + nextEpoch + `, epoch),
 			expires_at = IF(` + admitted + `, GREATEST(expires_at, $now + $ttl), expires_at)`,
 
-	renew: `UPDATE $batch v STRAIGHT_JOIN $locks l ` + byKey + ` ON l.namespace = $namespace AND l.name = v.name
+	renew: joinsBatch + `UPDATE $batch v STRAIGHT_JOIN $locks l ` + byKey + ` ON l.namespace = $namespace AND l.name = v.name
 		SET l.queue = ` + renewedQueue + `, l.expires_at = ` + renewedExpiry + ` WHERE ` + renewable,
 
 	wantPermits: insertSemaphore + `
@@ -55,25 +55,28 @@ var mysql = dialect{
 			queue = IF(format = ` + format + `, ` + storedPermits + `, queue),
 			expires_at = IF(format = ` + format + `, GREATEST(expires_at, $now + $ttl), expires_at)`,
 
-	holdPermits: `UPDATE $batch v STRAIGHT_JOIN $locks l ` + byKey + ` ON l.namespace = $namespace AND l.name = v.name
+	holdPermits: joinsBatch + `UPDATE $batch v STRAIGHT_JOIN $locks l ` + byKey + ` ON l.namespace = $namespace AND l.name = v.name
 		SET l.trace = ` + holderTrace + `, l.moved_at = ` + holderMovedAt + `,
 			l.queue = ` + storedPermits + `, l.expires_at = ` + renewedExpiry + ` WHERE ` + holderIsThere,
 
-	deleteLocks: `DELETE $locks FROM $batch v STRAIGHT_JOIN $locks ` + byKey + `
+	deleteLocks: joinsBatch + `DELETE $locks FROM $batch v STRAIGHT_JOIN $locks ` + byKey + `
 		ON $locks.namespace = v.namespace AND $locks.name = v.name WHERE ` + stale,
 
 	// ON DUPLICATE KEY would do, but with clientFoundRows its count of rows is
 	// the same whether or not it inserted.
 	insertRecord: `INSERT IGNORE INTO ` + recordValues,
 
-	touchRecords: `UPDATE $batch v STRAIGHT_JOIN $records l ` + byKey + ` ON l.namespace = $namespace AND l.name = v.name
+	touchRecords: joinsBatch + `UPDATE $batch v STRAIGHT_JOIN $records l ` + byKey + ` ON l.namespace = $namespace AND l.name = v.name
 		SET l.live_until = $now + v.live, l.expires_at = $now + v.keep WHERE ` + touchable,
 
-	deleteRecords: `DELETE $records FROM $batch v STRAIGHT_JOIN $records ` + byKey + `
+	deleteRecords: joinsBatch + `DELETE $records FROM $batch v STRAIGHT_JOIN $records ` + byKey + `
 		ON $records.namespace = v.namespace AND $records.name = v.name WHERE ` + stale,
 }
 
 const (
+	// joinsBatch begins a write that scans its batch, and finds each row by its key. With
+	// sql_safe_updates, MariaDB takes that for a scan of the table. Only it reads this comment.
+	joinsBatch = `/*M! SET STATEMENT sql_safe_updates = 0 FOR */ `
 	// InnoDB locks each row that a write reads, so a batch must never scan.
 	byKey = `FORCE INDEX (PRIMARY)`
 	// admitted is admits, for use after the queue may have been assigned.

@@ -38,7 +38,7 @@ var postgres = dialect{
 );`,
 
 	// A driver may need twice a value's size, and a message holds 1 GiB.
-	settings:  `SELECT true, (500 * 1024 * 1024)::bigint`,
+	settings:  `SELECT true, (500 * 1024 * 1024)::bigint, ''`,
 	returning: true,
 
 	enqueue: insertLock + `

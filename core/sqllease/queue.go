@@ -130,6 +130,7 @@ func (q *queue) acquireResult(i int, ownTrace string) core.AcquireResult {
 	head := q.entries[0]
 	age := q.now - max(q.movedAt, head.epoch)
 	pause := max(micros(age/8), minPause) * time.Duration(turns)
+	result.Ahead = i
 	result.AskWithin = max(min(pause, micros(head.deadline-q.now)), minPause)
 	return result
 }

@@ -37,7 +37,7 @@ func (s *session) Renew(ctx context.Context, reqs []core.RenewRequest) []error {
 			for n, i := range batch {
 				rows[n] = s.renewal(reqs[i])
 			}
-			st := s.renewStatement(rows)
+			st := s.renewStatement(rows, s.ttl)
 			st.unlimited = true
 			return st
 		},
@@ -53,8 +53,8 @@ func (s *session) renewal(req core.RenewRequest) args {
 	return args{"name": []byte(req.Ticket.Key), "ticket": s.ticket(req.Ticket), "epoch": fmt.Sprintf("%016d", req.Epoch)}
 }
 
-func (s *session) renewStatement(rows []args) statement {
-	return statement{template: s.dialect.renew, args: args{"namespace": s.namespace, "ttl": s.ttl, "batch": batch{renewalColumns, rows}}}
+func (s *session) renewStatement(rows []args, ttl int64) statement {
+	return statement{template: s.dialect.renew, args: args{"namespace": s.namespace, "ttl": ttl, "batch": batch{renewalColumns, rows}}}
 }
 
 // inBatches carries out requests 0 to n-1, each of which changes its key's row or
@@ -62,8 +62,8 @@ func (s *session) renewStatement(rows []args) statement {
 // with a nil error for each that changed nothing.
 //
 // MySQL tells only how many rows a statement changed, so a batch that changed
-// some but not all is run again in halves. So is one that conflicted with another
-// writer, which keeps one busy row from holding up the rest.
+// some but not all is run again in halves. So is one whose error may be about
+// one row, which keeps a busy or bad row from costing the others their answers.
 func (s *session) inBatches(ctx context.Context, n int, key func(int) string, build func([]int) statement, failed func(int, error)) {
 	var try func(batch []int)
 	try = func(batch []int) {
@@ -72,7 +72,7 @@ func (s *session) inBatches(ctx context.Context, n int, key func(int) string, bu
 		changed, err := s.exec(ctx, st)
 		switch {
 		case err == nil && changed >= int64(len(batch)):
-		case len(batch) > 1 && (changed > 0 || classify(err) == conflicted):
+		case len(batch) > 1 && (changed > 0 || classify(err).aboutOneRow()):
 			try(batch[:len(batch)/2])
 			try(batch[len(batch)/2:])
 		default:

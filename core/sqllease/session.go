@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,8 +31,8 @@ type session struct {
 	// lease. While it has more than lease left, a repeated Acquire only reads.
 	lease, ttl int64
 
-	// waiting holds the IDs of tickets that are probably in their queues, and
-	// so decides whether Acquire begins with a read or a write. For the
+	// waiting has the latest sighting for the ID of each ticket that is probably in its
+	// queue, and so decides whether Acquire begins with a read or a write. For the
 	// core.Ticket of a semaphore, it holds the permitState that was last stored.
 	waiting sync.Map
 	// storingHolders says that a SetPermits is using a connection without a slot.
@@ -76,10 +77,19 @@ func (s *session) checkServer(ctx context.Context) (int64, error) {
 	}
 	limit, err := run(ctx, s, statement{template: s.dialect.settings}, func(ctx context.Context, conn *sql.Conn, text string, _ []any) (limit int64, err error) {
 		var autocommit bool
-		if err = conn.QueryRowContext(ctx, text).Scan(&autocommit, &limit); err == nil && !autocommit {
-			err = fmt.Errorf("autocommit is off, so no lease would be committed: set autocommit=1 in the DSN (%w)", errors.ErrUnsupported)
+		var modes sql.NullString
+		if err := conn.QueryRowContext(ctx, text).Scan(&autocommit, &limit, &modes); err != nil {
+			return 0, err
 		}
-		return limit, err
+		if !autocommit {
+			return 0, fmt.Errorf("autocommit is off, so no lease would be committed: set autocommit=1 in the DSN (%w)", errors.ErrUnsupported)
+		}
+		for mode := range strings.SplitSeq(modes.String, ",") {
+			if mode == "ORACLE" || mode == "EMPTY_STRING_IS_NULL" {
+				return 0, fmt.Errorf("sql_mode has %s, under which an empty queue would be NULL: set sql_mode without it in the DSN (%w)", mode, errors.ErrUnsupported)
+			}
+		}
+		return limit, nil
 	})
 	if err != nil {
 		return 0, err

@@ -3,6 +3,7 @@ package sqllease
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"math/rand/v2"
 	"time"
 
@@ -24,13 +25,13 @@ func (s *session) exec(ctx context.Context, st statement) (int64, error) {
 	if _, err := s.checkServer(ctx); err != nil {
 		return 0, err
 	}
-	return run(ctx, s, st, func(ctx context.Context, conn *sql.Conn, text string, values []any) (int64, error) {
-		result, err := conn.ExecContext(ctx, text, values...)
-		if err != nil {
-			return 0, err
-		}
-		return result.RowsAffected()
+	changed, err := run(ctx, s, st, func(ctx context.Context, conn *sql.Conn, text string, values []any) (int64, error) {
+		return s.execOn(ctx, conn, text, values)
 	})
+	if changed > 0 {
+		s.wrote.Store(true)
+	}
+	return changed, err
 }
 
 // query returns the rows of st. It reads to their end, as only then is a write
@@ -92,12 +93,8 @@ func sendOnce[T any](ctx context.Context, s *session, st statement, use func(con
 	if s.ctx.Err() != nil {
 		return none, core.ErrClosed
 	}
-	if !st.unlimited {
-		select {
-		case s.slots <- struct{}{}:
-		case <-ctx.Done():
-			return none, ctx.Err()
-		}
+	if err := s.slots.take(ctx, st); err != nil {
+		return none, err
 	}
 
 	type outcome struct {
@@ -112,11 +109,13 @@ func sendOnce[T any](ctx context.Context, s *session, st statement, use func(con
 		conn, err := s.db.Conn(ctx)
 		if o.err = err; err == nil {
 			o.value, o.err = use(sending, conn)
+			if classify(o.err) == readOnly {
+				// After a failover, only a new connection finds the new primary.
+				_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+			}
 			conn.Close()
 		}
-		if !st.unlimited {
-			<-s.slots
-		}
+		s.slots.free(st)
 		select {
 		case done <- o:
 		case <-ctx.Done():
