@@ -14,6 +14,7 @@ type attempt struct {
 	locker    *core.Locker
 	key       string // as the client gave it
 	recordKey string
+	client    context.Context // the request's, which ends when its client leaves
 
 	unrouted bool
 	rerouted atomic.Pointer[storedResponse] // what an inner Idempotent saw of an unrouted request
@@ -85,7 +86,8 @@ func (a *attempt) serveInside(x *exchange, sameRequest bool) {
 // since work cut short would be the key's answer for good. The deadline of
 // parent still ends it, and so does the loss of a lock around it.
 func (a *attempt) detach(parent context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
+	a.client = parent
+	ctx, cancel := context.WithCancelCause(core.Detach(parent))
 	stopWatching := context.AfterFunc(parent, func() {
 		if cause := context.Cause(parent); a.decided.CompareAndSwap(false, true) || errors.Is(cause, core.ErrLost) {
 			cancel(cause)

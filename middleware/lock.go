@@ -119,7 +119,10 @@ func (m *lock) serveLocked(x *exchange, keys []string) (status int, err error) {
 // run locks and runs the handler, and unlocks even if it panics.
 func (m *lock) run(x *exchange, keys []string) (unwritten int, err error) {
 	defer x.scope.endHolds()
-	ctx, err := m.acquire(x, keys)
+	ctx, stayed := x.waitContext()
+	if ctx, err = m.acquire(ctx, x, keys); !stayed() && err == nil {
+		err = context.Canceled
+	}
 	if err != nil {
 		return 0, err
 	}
@@ -130,10 +133,10 @@ func (m *lock) run(x *exchange, keys []string) (unwritten int, err error) {
 }
 
 // acquire adds the keys to the holds of x.scope, and returns the handler's context.
-func (m *lock) acquire(x *exchange, keys []string) (ctx context.Context, err error) {
+func (m *lock) acquire(ctx context.Context, x *exchange, keys []string) (_ context.Context, err error) {
 	var room [6]core.LockOption
 	opts := m.appendOptions(append(room[:0], core.Named(x.route.Pattern)), x.Method)
-	ctx = x.scope.enter(x.original.Context())
+	ctx = x.scope.enter(ctx)
 
 	defer x.pauseTimeouts().resume()
 	var guard *core.Guard

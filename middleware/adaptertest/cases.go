@@ -47,6 +47,8 @@ var cases = []struct {
 	{"APanicFreesTheLockAndReachesRecovery", aPanicFreesTheLockAndReachesRecovery},
 	{"TheHandlerHasTheGuardsContext", theHandlerHasTheGuardsContext},
 	{"AClientThatLeavesGivesUpItsPlace", aClientThatLeavesGivesUpItsPlace},
+	{"AClientThatLeavesTheQueueFreesItsIdempotencyKey", aClientThatLeavesTheQueueFreesItsIdempotencyKey},
+	{"AHandlerThatHasBegunWaitsOnWithoutItsClient", aHandlerThatHasBegunWaitsOnWithoutItsClient},
 	{"AHandlersRefusalIsStoredUnlessNothingHappened", aHandlersRefusalIsStoredUnlessNothingHappened},
 	{"AHandlersRefusalForAFullQueueFreesNoKey", aHandlersRefusalForAFullQueueFreesNoKey},
 	{"AnUpgradeEndsASharedLock", anUpgradeEndsASharedLock},
