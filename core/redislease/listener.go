@@ -12,11 +12,15 @@ import (
 const (
 	// go-redis's own health check keeps a silent connection for most of a minute.
 	pingEvery = time.Second
-	// Waiters ask at least once a second, so after this long there are none.
-	listenIdle = 10 * time.Second
+	// After this long with no word of a waiter, there is most likely none. If there
+	// is, the end of the subscription makes it ask again, which starts another.
+	listenIdle = 30 * time.Second
 
 	reconnectEvery = 500 * time.Millisecond
 	retryDenied    = 30 * time.Second
+	// A proxy that has no SUBSCRIBE may just close the connection. After this many
+	// in a row have ended without a subscription, that counts as a refusal.
+	maxFailures = 4
 )
 
 // A listener keeps a subscription to the session's channel while tickets wait.
@@ -39,6 +43,7 @@ type listener struct {
 	running    bool
 	lastWaiter time.Time // when a ticket was last known to wait
 	notBefore  time.Time // the earliest time for the next connection
+	failures   int       // connections in a row that ended without a subscription
 }
 
 // keepListening notes that a ticket waits, and reports whether messages are arriving.
@@ -53,10 +58,10 @@ func (l *listener) keepListening() bool {
 	return l.subscribed.Load()
 }
 
-func (l *listener) idle() bool {
+func (l *listener) lastWaiterAt() time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return time.Since(l.lastWaiter) > listenIdle
+	return l.lastWaiter
 }
 
 // run lasts for one connection.
@@ -75,9 +80,11 @@ func (l *listener) run() {
 	cancel()
 	pinger.Wait()
 
-	denied := redis.HasErrorPrefix(err, "NOPERM")
 	l.mu.Lock()
-	l.running = false
+	if l.running, l.failures = false, l.failures+1; wasSubscribed {
+		l.failures = 0
+	}
+	denied := l.failures >= maxFailures || refused(err)
 	if denied {
 		l.notBefore = time.Now().Add(retryDenied)
 	}
@@ -89,6 +96,11 @@ func (l *listener) run() {
 	if wasSubscribed {
 		l.onGap()
 	}
+}
+
+// refused reports whether Redis said that it lacks a command, or that the user may not run it.
+func refused(err error) bool {
+	return redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command")
 }
 
 func (l *listener) receive(ctx context.Context, sub *redis.PubSub, heard *atomic.Bool) error {
@@ -112,20 +124,32 @@ func (l *listener) receive(ctx context.Context, sub *redis.PubSub, heard *atomic
 }
 
 // ping checks the connection, and returns when it is silent or no longer needed.
+//
+// It pings only after a ticket has been sent again. One that is far back in its queue
+// seldom is, so a thousand waiting processes don't each ping once a second.
 func (l *listener) ping(ctx context.Context, sub *redis.PubSub, heard *atomic.Bool) {
 	tick := time.NewTicker(pingEvery)
 	defer tick.Stop()
+	pingedAt, unanswered := time.Now(), true // the subscription stands for the first ping
 	for silent := 0; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
 		}
-		if silent++; heard.Swap(false) {
-			silent = 0
+		if heard.Swap(false) {
+			silent, unanswered = 0, false
+		} else if unanswered {
+			silent++
 		}
-		if silent == 2 || l.idle() || sub.Ping(ctx) != nil {
+		lastWaiter := l.lastWaiterAt()
+		if silent == 2 || time.Since(lastWaiter) > listenIdle {
 			return
+		}
+		if !unanswered && lastWaiter.After(pingedAt) {
+			if pingedAt, unanswered = time.Now(), true; sub.Ping(ctx) != nil {
+				return
+			}
 		}
 	}
 }

@@ -92,6 +92,7 @@ func TestSubscriptionComesBack(t *testing.T) {
 		held, waiter := holder.hold(name), p.queue(name)
 		p.noticeFor(core.Ticket{}) // for the first subscription
 		fault()
+		p.ask(waiter)              // which has the connection checked
 		p.noticeFor(core.Ticket{}) // for its end
 		p.awaitNotices(waiter)
 		p.noticeFor(core.Ticket{}) // for the second

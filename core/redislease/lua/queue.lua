@@ -11,35 +11,40 @@ local function grant(key, confirmed)
   return counter and draw_epoch(key) or confirmed or '0'
 end
 
--- must_wait is the answer to an acquire that has tickets in its way.
-local function must_wait(may_queue, soonest, head_trace)
+-- must_wait is the answer to an acquire that has about so many tickets ahead of it.
+local function must_wait(may_queue, soonest, head_trace, ahead)
   if not may_queue then
     return 'blocked 0 0 ' .. head_trace
   end
   -- Nobody announces an expiry, so the waiter must ask again at the next one.
   local highest = math.max(tonumber(drawn or counter and initial[1]) or 0, micros - 1)
-  return 'waiting ' .. digits(highest) .. ' ' .. soonest - now + 1 .. ' ' .. head_trace
+  return 'waiting ' .. digits(highest) .. ' ' .. soonest - now + 1 .. ' ' .. head_trace .. ' ' .. math.floor(ahead)
 end
 
 -- advance goes through a record's tickets in order. It drops those that have expired,
 -- applies the verb to the caller's own, and grants those whose turn has come. mode is
 -- that of an acquire, or nil. It returns nil if the record can't be read, or else:
 --
---   the new record, and when all of that expires, which is 0 if it is empty;
+--   the new record, which is value itself if nothing has changed;
+--   when all of that expires, which is 0 if it is empty;
 --   the answer, which for an acquire is nil if nothing is in its new ticket's way;
 --   whether the caller's ticket was there;
 --   the notices to send, or nil.
+--
+-- In a long queue it reads only the first few tickets, the caller's own, and those that
+-- it may grant. The rest are copied as they are, and dropped when they near the front.
 local function advance(key, value, verb, arg, mode)
-  local last_trace, watch, at = match(value, '^1|(%x*)|([%d,]*)|()')
+  local header, last_trace, watch, at = match(value, '^(1|(%x*)|([%d,]*)|)()')
   if not at then
     return nil
   end
-  local kept, latest, all_shared = {}, 0, true
-  local answer, found, head_mode, head_trace, soonest, notices
+  -- The new record is parts, and then value from unchanged on.
+  local parts, unchanged = {header}, at
+  local latest, ahead, all_shared = 0, 0, true
+  local answer, found, head_mode, head_trace, soonest, notices, own_at, skipped
 
   while at <= #value do
-    local name, its_mode, epoch, expiry, trace
-    name, its_mode, epoch, expiry, trace, at = match(value, '^(%x+:%x+),([xs]),(%d+),(%d+),(%x*);()', at)
+    local name, its_mode, epoch, expiry, trace, after = match(value, '^(%x+:%x+),([xs]),(%d+),(%d+),(%x*);()', at)
     if not name then
       return nil
     end
@@ -57,7 +62,8 @@ local function advance(key, value, verb, arg, mode)
       expiry, ends = lease_end_text, lease_end
     end
 
-    if stays and admitted and epoch == '0' then
+    local due = stays and admitted and epoch == '0'
+    if due then
       epoch = grant(key, own and verb == 'c' and ARGV[arg + 2])
       if not own then
         notices = notices or {}
@@ -70,20 +76,38 @@ local function advance(key, value, verb, arg, mode)
     elseif own and epoch ~= '0' then
       answer = 'granted ' .. epoch .. ' 0 ' .. last_trace
     elseif own then
-      answer = admitted and 'due ' .. expiry or must_wait(stays, soonest, head_trace)
+      answer = admitted and 'due ' .. expiry or must_wait(stays, soonest, head_trace, ahead)
     end
 
+    if own or due or not stays then
+      parts[#parts + 1] = unchanged < at and sub(value, unchanged, at - 1) or nil
+      parts[#parts + 1] = stays and name .. ',' .. its_mode .. ',' .. epoch .. ',' .. expiry .. ',' .. trace .. ';' or nil
+      unchanged = after
+    end
     if stays then
       head_mode, head_trace, all_shared = head_mode or its_mode, head_trace or trace, admitted and its_mode == 's'
-      soonest, latest = math.min(ends, soonest or ends), math.max(ends, latest)
-      kept[#kept + 1] = name .. ',' .. its_mode .. ',' .. epoch .. ',' .. expiry .. ',' .. trace .. ';'
+      soonest, latest, ahead = math.min(ends, soonest or ends), math.max(ends, latest), ahead + 1
     elseif epoch ~= '0' then
       last_trace = trace
     end
+
+    if ahead >= 8 and after <= #value then
+      own_at = own_at or not found and string.find(value, ';' .. ARGV[arg] .. ',', after - 1, true) or #value
+      local stop = own_at >= after - 1 and own_at or #value
+      local waiter = all_shared and string.find(value, ',0,', after, true)
+      if waiter then -- back up to the start of a ticket, whose name and mode are shorter than this
+        stop = math.min(stop, (string.find(value, ';', math.max(after - 1, waiter - 40), true)))
+      end
+      ahead, after, skipped = ahead + (stop + 1 - after) / (after - at), stop + 1, true
+    end
+    at = after
   end
 
+  if skipped then -- the key lasts as long as any of the tickets that were not read
+    latest = math.max(latest, now + call('PTTL', key))
+  end
   if mode and not found and head_mode and not (all_shared and mode == 's') then
-    answer = must_wait(verb == mode, soonest, head_trace)
+    answer = must_wait(verb == mode, soonest, head_trace, ahead)
   end
   if watch ~= '' or verb == 't' then
     local ends, watch_answer
@@ -96,7 +120,15 @@ local function advance(key, value, verb, arg, mode)
   if notices then
     notices.trace = last_trace
   end
-  return '1|' .. last_trace .. '|' .. watch .. '|' .. table.concat(kept), latest, answer, found, notices
+
+  -- Redis hashes each string that Lua makes, and table.concat makes long ones over and over.
+  parts[1] = '1|' .. last_trace .. '|' .. watch .. '|'
+  if parts[4] then
+    value = table.concat(parts) .. sub(value, unchanged)
+  elseif parts[1] ~= header or unchanged > #header + 1 then
+    value = parts[1] .. (parts[2] or '') .. (parts[3] or '') .. sub(value, unchanged)
+  end
+  return value, latest, answer, found, notices
 end
 
 -- update_queue carries out any operation on a lock, and returns its answer. value
@@ -106,7 +138,7 @@ local function update_queue(key, value, verb, arg, force)
   local name = ARGV[arg]
 
   -- Releasing all that a record has leaves nothing to go through, and nobody to grant.
-  if verb == 'r' and value and match(value, '^1|%x*||([^,]*)[^;]*;$') == name then
+  if verb == 'r' and value and match(value, '^1|%x*||([^,]*),[^;]*;$') == name then
     written[key] = false
     return 'done'
   elseif not now then

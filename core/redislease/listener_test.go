@@ -1,0 +1,32 @@
+package redislease
+
+import (
+	"testing"
+	"time"
+
+	"github.com/tierlock/tierlock/core/internal/testrig/testredis"
+)
+
+func TestServerWithoutSubscribeIsAskedOnce(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t, testredis.Config{Args: []string{"--rename-command", "SUBSCRIBE", ""}})
+	holder, p := newPeer(t, server.Client()), newPeer(t, server.Client())
+	held, waiter := holder.hold("k"), p.ticket("k")
+	p.ask(waiter)
+	p.awaitLog("waiters poll")
+	for end := time.Now().Add(3 * reconnectEvery); time.Now().Before(end); time.Sleep(reconnectEvery / 10) {
+		if p.ask(waiter).Notifies {
+			t.Fatal("the waiter was promised a notice")
+		}
+	}
+	p.listener.mu.Lock()
+	failures := p.listener.failures
+	p.listener.mu.Unlock()
+	if lines := p.log.count("level="); lines != 1 || failures != 1 || p.log.count("unknown command") != 1 {
+		t.Errorf("%d connections failed, and %d lines were logged", failures, lines)
+	}
+	check(t, holder.release(held.Ticket))
+	if !p.ask(waiter).Granted {
+		t.Error("the waiter did not get the key")
+	}
+}
