@@ -45,18 +45,32 @@ func (b *body) fill(size int64) bool {
 		// Memory follows the bytes that arrive, not the length that is claimed.
 		// The spare byte lets a read report the end.
 		have, most := int64(len(b.buffer.data)), max(size, size+1)
-		want := int64(512)
+		least, factor := int64(512), int64(2)
 		if b.length >= have {
-			most, want = min(most, max(b.length, b.length+1)), freeBytes
+			most, least, factor = min(most, max(b.length, b.length+1)), freeBytes, 4
 		}
-		if !b.buffer.reserve(max(have+1, min(want, most)), most) {
-			return false
+		if have == int64(cap(b.buffer.data)) {
+			if next := nextSize(have, least, most, factor); !b.buffer.reserve(next, next) {
+				return false
+			}
 		}
 		data := b.buffer.data
 		n, err := b.source.Read(data[len(data):cap(data)])
 		b.buffer.data, b.err = data[:len(data)+n], err
 	}
 	return true
+}
+
+// nextSize returns the size to which a full buffer grows. Past freeBytes, sizes are
+// counted down from the most that it may need, which leaves the least garbage.
+func nextSize(have, least, most, factor int64) int64 {
+	if have < freeBytes {
+		return min(max(least, 2*have), freeBytes, most)
+	}
+	for most/factor > have {
+		most /= factor
+	}
+	return most
 }
 
 // whole returns all of the body, or a refusal.
@@ -86,12 +100,16 @@ func (b *body) whole() ([]byte, error) {
 // keep is fill for a reader that cannot do without the bytes.
 func (b *body) keep(size int64) error {
 	if !b.fill(size) {
-		return refusal(CodeTooManyWaiters, "The server is holding too many request bodies.", nil)
+		return tooManyBodies(nil)
 	}
 	if int64(len(b.buffer.data)) > b.limit {
 		return bodyTooLarge(b.limit)
 	}
 	return nil
+}
+
+func tooManyBodies(cause error) *Refusal {
+	return refusal(CodeTooManyWaiters, "The server is holding too many request bodies.", cause)
 }
 
 // consumed reports whether the body was gone before tierlock came to it.

@@ -7,8 +7,17 @@ import "sync/atomic"
 // uploads cannot crowd out small requests.
 const freeBytes = 8 << 10
 
-// buffered is the capacity of all the buffers in the process that count.
+// buffered is the size of all the buffers and [scratch] in the process that count.
 var buffered atomic.Int64
+
+// charge counts size more bytes, unless that would pass the budget.
+func charge(size, budget int64) bool {
+	if buffered.Add(size) > budget {
+		buffered.Add(-size)
+		return false
+	}
+	return true
+}
 
 // A buffer is a byte slice whose growth is charged to the process's budget.
 type buffer struct {
@@ -25,9 +34,7 @@ func (b *buffer) reserve(size, most int64) bool {
 	}
 	size = max(size, min(2*int64(cap(b.data)), most))
 	if size > freeBytes {
-		more := size - b.charged
-		if buffered.Add(more) > b.budget {
-			buffered.Add(-more)
+		if !charge(size-b.charged, b.budget) {
 			return false
 		}
 		b.charged = size

@@ -2,54 +2,54 @@ package middleware
 
 import (
 	"bytes"
-	"cmp"
-	"crypto/sha256"
-	"io"
-	"maps"
+	"encoding/json"
+	"math"
 	"mime"
-	"mime/multipart"
 	"net/http"
-	"net/textproto"
 	"net/url"
-	"slices"
 	"strings"
 )
 
 // fingerprint tells a retry from another request with the same key. It ignores
 // only what a client may change when it encodes the same request again.
 //
-// Nothing in this file or in canonical.go may change what it returns: a retry
-// that reached another release would get a 422.
+// What it returns must never change: a retry that reached another release would
+// get a 422.
 func fingerprint(r *Request) ([]byte, error) {
-	kind, content, err := bodyContent(r)
-	if err != nil {
-		return nil, err
-	}
-	head := appendText([]byte{fingerprintVersion}, r.Method)
+	var room [128]byte
+	head := appendText(append(room[:0], fingerprintVersion), r.Method)
 	head = appendTexts(head, pathSegments(r.Request))
 	if query, err := url.ParseQuery(r.URL.RawQuery); err == nil {
 		head = appendText(append(head, kindForm), query.Encode())
 	} else {
 		head = appendText(append(head, kindBytes), r.URL.RawQuery)
 	}
-	hash := sha256.New()
-	hash.Write(append(head, kind))
-	hash.Write(content)
-	return hash.Sum(nil), nil
+	d := newDigest()
+	if err := d.addRequest(r, string(head)); err != nil {
+		return nil, err
+	}
+	return d.sum(), nil
 }
 
 // fingerprintOfParts is the fingerprint under [WithFingerprint].
 func fingerprintOfParts(r *Request, parts []Part) ([]byte, error) {
-	content := []byte{fingerprintVersion, 0} // no method is empty, so this is unlike any other
+	d := newDigest()
+	d.addByte(fingerprintVersion)
+	d.addByte(0) // no method is empty, so this is unlike any other
 	for _, part := range parts {
-		values, err := part.values(r)
+		values, err := part.list(r)
 		if err != nil {
 			return nil, err
 		}
-		content = appendTexts(content, values)
+		d.addNumber(len(values))
+		for _, value := range values {
+			if value, err = part.element(r, value); err != nil {
+				return nil, err
+			}
+			d.addText(value)
+		}
 	}
-	sum := sha256.Sum256(content)
-	return sum[:], nil
+	return d.sum(), nil
 }
 
 const fingerprintVersion = 1
@@ -76,100 +76,65 @@ func pathSegments(r *http.Request) []string {
 	return segments
 }
 
-func bodyContent(r *Request) (kind byte, content []byte, err error) {
+// An offset is a place in a body that is being sorted.
+type offset uint32
+
+const (
+	offsetSize = 4
+	maxSorted  = math.MaxUint32
+)
+
+// addRequest adds head, how the body was read, and the body.
+func (d *digest) addRequest(r *Request, head string) error {
+	readAs := func(kind byte) {
+		d.reset()
+		d.addString(head)
+		d.addByte(kind)
+	}
 	data, err := r.Body()
 	// Earlier middleware, such as a CSRF check, may have parsed the form. The
 	// handler then reads that form, and not the body.
 	if len(data) == 0 && (err == nil || r.x.body.consumed()) {
 		if r.MultipartForm != nil {
-			return parsedMultipart(r.MultipartForm)
+			readAs(kindMultipart)
+			return d.addParsedMultipart(r.MultipartForm)
 		}
 		if len(r.PostForm) > 0 {
-			return kindForm, []byte(r.PostForm.Encode()), nil
+			readAs(kindForm)
+			d.addValues(r.PostForm)
+			return nil
 		}
 	}
 	if err != nil || len(data) == 0 {
-		return kindBytes, nil, err
+		readAs(kindBytes)
+		return err
 	}
 
 	media, params, _ := mime.ParseMediaType(r.sentContentType())
 	// curl labels JSON as a form unless told otherwise, and reading it as one
 	// would confuse "a+b" with "a b".
-	mislabelled := (media == "" || media == mediaForm) && bytes.IndexAny(bytes.TrimLeft(data, " \t\r\n"), "{[") == 0
+	first := bytes.TrimLeft(data, jsonSpace)
+	mislabelled := (media == "" || media == mediaForm) && len(first) > 0 && (first[0] == '{' || first[0] == '[')
+	isJSON := mislabelled || strings.HasSuffix(media, "/json") || strings.HasSuffix(media, "+json")
+	var valid bool
 	switch {
-	case mislabelled || strings.HasSuffix(media, "/json") || strings.HasSuffix(media, "+json"):
-		if content, ok := canonicalJSON(data); ok {
-			return kindJSON, content, nil
+	case (isJSON || media == mediaForm) && int64(len(data)) > maxSorted:
+		return bodyTooLarge(maxSorted)
+	case isJSON:
+		if valid = json.Valid(data); valid {
+			readAs(kindJSON)
+			err = d.addJSON(r, data)
 		}
 	case media == mediaForm:
-		if values, err := url.ParseQuery(string(data)); err == nil {
-			return kindForm, []byte(values.Encode()), nil
-		}
+		readAs(kindForm)
+		valid, err = d.addURLEncoded(r, data)
 	case strings.HasPrefix(media, "multipart/"):
-		if parts, err := readParts(data, params["boundary"]); err == nil {
-			return kindMultipart, joinParts(parts, media == mediaMultipart), nil
-		}
+		readAs(kindMultipart)
+		valid, err = d.addMultipart(r, data, params["boundary"], media == mediaMultipart)
 	}
-	return kindBytes, data, nil
-}
-
-// A bodyPart is one part of a multipart body.
-type bodyPart struct {
-	name   string
-	digest []byte // of its headers and content
-}
-
-func readParts(data []byte, boundary string) (parts []bodyPart, err error) {
-	err = eachPart(data, boundary, func(next *multipart.Part) error {
-		part, err := digestPart(next.FormName(), next.Header, next)
-		parts = append(parts, part)
-		return err
-	})
-	return parts, err
-}
-
-func parsedMultipart(form *multipart.Form) (kind byte, content []byte, err error) {
-	var parts []bodyPart
-	for name, values := range form.Value {
-		parts = append(parts, bodyPart{name, appendTexts(nil, values)})
+	if !valid && err == nil {
+		readAs(kindBytes)
+		d.addBytes(data)
 	}
-	for name, files := range form.File {
-		for _, header := range files {
-			file, err := header.Open()
-			if err != nil {
-				return 0, nil, misconfigured(err)
-			}
-			part, err := digestPart(name, header.Header, file)
-			file.Close()
-			if err != nil {
-				return 0, nil, misconfigured(err)
-			}
-			parts = append(parts, part)
-		}
-	}
-	return kindMultipart, joinParts(parts, true), nil
-}
-
-func digestPart(name string, header textproto.MIMEHeader, content io.Reader) (bodyPart, error) {
-	head := appendNumber(nil, len(header))
-	for _, key := range slices.Sorted(maps.Keys(header)) {
-		head = appendTexts(appendText(head, key), header[key])
-	}
-	hash := sha256.New()
-	hash.Write(head)
-	var room [512]byte // io.Copy would take 32 KiB for each part
-	_, err := io.CopyBuffer(hash, content, room[:])
-	return bodyPart{name, hash.Sum(nil)}, err
-}
-
-// joinParts keeps the order of fields with one name, which a handler can see.
-func joinParts(parts []bodyPart, isForm bool) []byte {
-	if isForm {
-		slices.SortStableFunc(parts, func(a, b bodyPart) int { return cmp.Compare(a.name, b.name) })
-	}
-	var content []byte
-	for _, part := range parts {
-		content = appendText(appendText(content, part.name), part.digest)
-	}
-	return content
+	return err
 }

@@ -1,14 +1,10 @@
 package middleware
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"mime"
-	"mime/multipart"
 	"net/http"
-	"net/url"
 	"slices"
 )
 
@@ -59,44 +55,20 @@ func formValues(r *Request, name string) ([]string, error) {
 		return nil, err
 	}
 	if media == mediaMultipart {
-		return multipartValues(data, params["boundary"], name)
+		return multipartValues(r, data, params["boundary"], name)
 	}
-	form, err := url.ParseQuery(string(data))
-	if err != nil {
-		return form[name], refusal(CodeInvalidKey, "The body is not a valid URL-encoded form: it has a bare semicolon, a bad % escape or too many fields.", err)
-	}
-	return form[name], nil
+	return urlencodedValues(r, data, name)
 }
 
-// multipartValues copies no file, as multipart.Reader.ReadForm would.
-func multipartValues(data []byte, boundary, name string) ([]string, error) {
-	var values []string
-	err := eachPart(data, boundary, func(part *multipart.Part) error {
-		if part.FormName() != name || part.FileName() != "" {
-			return nil
-		}
-		value, err := io.ReadAll(part)
-		values = append(values, string(value))
-		return err
-	})
-	if err != nil {
-		return nil, refusal(CodeInvalidKey, "The body is not a valid multipart form: it is cut short, or does not match the boundary in its Content-Type.", err)
-	}
-	return values, nil
-}
+// distinct has the first few different values of a field, which are enough to find
+// a conflict. Two of maxDistinct values are not empty.
+type distinct []string
 
-func eachPart(data []byte, boundary string, visit func(*multipart.Part) error) error {
-	reader := multipart.NewReader(bytes.NewReader(data), boundary)
-	for {
-		part, err := reader.NextPart()
-		if err == io.EOF { //nolint:errorlint // a body that is cut short gives a wrapped one
-			return nil
-		}
-		if err == nil {
-			err = visit(part)
-		}
-		if err != nil {
-			return err
-		}
+const maxDistinct = 3
+
+func (d distinct) with(value string) distinct {
+	if len(d) == maxDistinct || slices.Contains(d, value) {
+		return d
 	}
+	return append(d, value)
 }

@@ -186,14 +186,14 @@ func FuzzCanonicalJSON(f *testing.F) {
 	f.Add(`{"a":1,"b":[null,"\u00e9"]}`, `{"b":[null,"é"],"a":1}`)
 	f.Add(`{"a":1,"a":2}`, `{"a":2,"a":1}`)
 	f.Fuzz(func(t *testing.T, a, b string) {
-		form, ok := canonicalJSON([]byte(a))
-		if !ok {
+		form := jsonFingerprint(t, a)
+		if !json.Valid([]byte(a)) {
 			return
 		}
-		if spaced, _ := canonicalJSON([]byte("\r\n " + a + "\t")); string(spaced) != string(form) {
+		if jsonFingerprint(t, "\r\n "+a+"\t") != form {
 			t.Errorf("white space changed %q", a)
 		}
-		if other, _ := canonicalJSON([]byte(b)); string(other) == string(form) {
+		if jsonFingerprint(t, b) == form {
 			var x, y any
 			_, _ = json.Unmarshal([]byte(a), &x), json.Unmarshal([]byte(b), &y)
 			if !reflect.DeepEqual(x, y) {

@@ -1,7 +1,6 @@
 package middleware
 
 import (
-	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -122,6 +121,8 @@ func checkKeyLength(key string) error {
 // the caller out of the store. This must never change: two releases would each
 // run the same request.
 func recordKey(caller, key string) string {
-	sum := sha256.Sum256(appendText(appendText(nil, caller), key))
-	return core.Key("http", "1", hex.EncodeToString(sum[:]))
+	d := newDigest()
+	d.addText(caller)
+	d.addText(key)
+	return core.Key("http", "1", hex.EncodeToString(d.sum()))
 }

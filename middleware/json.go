@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"reflect"
@@ -38,12 +37,10 @@ func pickJSON[T, V any](r *Request, pick func(T) V) (picked V, err error) {
 	if err != nil {
 		return picked, err
 	}
-	// Gin and Echo bind with a Decoder too, which ignores what follows the
-	// value. A byte order mark is for the handler to accept or refuse.
+	// A byte order mark is for the handler to accept or refuse.
 	var body T
-	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
-	if err := json.NewDecoder(bytes.NewReader(data)).Decode(&body); err != nil {
-		return picked, refusal(CodeInvalidKey, jsonProblem(data, err), err)
+	if err := decodeJSON(r, bytes.TrimPrefix(data, []byte("\uFEFF")), &body); err != nil {
+		return picked, err
 	}
 	r.labelAsJSON()
 	if v := reflect.ValueOf(&body).Elem(); v.Kind() == reflect.Pointer && v.IsNil() {
@@ -52,28 +49,66 @@ func pickJSON[T, V any](r *Request, pick func(T) V) (picked V, err error) {
 	return pick(body), nil
 }
 
-// jsonProblem names the cause without naming Go's types.
-func jsonProblem(data []byte, err error) string {
-	// The field's own UnmarshalJSON may fail in the same ways on a valid body, so
-	// the syntax is checked apart.
-	invalid := json.NewDecoder(bytes.NewReader(data)).Decode(new(json.RawMessage))
-	if syntax, ok := errors.AsType[*json.SyntaxError](invalid); ok {
+// decodeJSON ignores what follows the first value, as the json.Decoder does with
+// which Gin and Echo bind. A Decoder itself would copy the body several times.
+func decodeJSON[T any](r *Request, data []byte, into *T) error {
+	if len(data) > freeBytes {
+		scratch, err := r.reserve(unmarshalScratch(data))
+		if err != nil {
+			return err
+		}
+		defer scratch.refund()
+	}
+	err := json.Unmarshal(data, into)
+	if err == nil {
+		return nil
+	}
+	// A field's own UnmarshalJSON may fail in the same ways on a valid body, so the
+	// syntax is checked apart.
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(unread))); ok {
 		before := data[:min(max(syntax.Offset-1, 0), int64(len(data)))]
-		line := before[bytes.LastIndexByte(before, '\n')+1:]
-		return fmt.Sprintf("The body is not valid JSON in UTF-8: the fault is at byte %d (line %d, column %d).",
-			syntax.Offset, bytes.Count(before, []byte("\n"))+1, utf8.RuneCount(line)+1)
+		if endsEarly(data, syntax) || !json.Valid(before) {
+			return refusal(CodeInvalidKey, syntaxProblem(data, before, syntax), syntax)
+		}
+		if err = json.Unmarshal(before, into); err == nil {
+			return nil
+		}
 	}
+	// The cause is named without Go's types.
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
-		return fmt.Sprintf("The field %q of the JSON body has the wrong type or is out of range.", mismatch.Field)
+		return refusal(CodeInvalidKey, fmt.Sprintf("The field %q of the JSON body has the wrong type or is out of range.", mismatch.Field), err)
 	}
+	return refusal(CodeInvalidKey, "The JSON body does not have the form that this route takes.", err)
+}
+
+// unread takes any JSON value, and keeps nothing.
+type unread struct{}
+
+func (*unread) UnmarshalJSON([]byte) error { return nil }
+
+// endsEarly tells the end of the text from a fault in its last byte, which has the same
+// offset. Within a number, a word or an escape, Unmarshal reports the end as a space.
+func endsEarly(data []byte, syntax *json.SyntaxError) bool {
+	return strings.HasPrefix(syntax.Error(), "unexpected end") ||
+		syntax.Offset == int64(len(data)) && strings.HasPrefix(syntax.Error(), "invalid character ' '") && !bytes.HasSuffix(data, []byte(" "))
+}
+
+// syntaxProblem is given all of the text, and the part before the fault.
+func syntaxProblem(data, before []byte, syntax *json.SyntaxError) string {
 	switch {
-	case errors.Is(invalid, io.EOF):
+	case len(bytes.TrimLeft(data, jsonSpace)) == 0:
 		return "The JSON body is missing or empty."
-	case invalid != nil:
+	case endsEarly(data, syntax):
 		return fmt.Sprintf("The body is not valid JSON: it ends too early, at byte %d.", len(data))
-	default:
-		return "The JSON body does not have the form that this route takes."
 	}
+	line := before[bytes.LastIndexByte(before, '\n')+1:]
+	column := 1
+	for ; len(line) > 0; column++ { // utf8.RuneCount copies a line that is not ASCII
+		_, size := utf8.DecodeRune(line)
+		line = line[size:]
+	}
+	return fmt.Sprintf("The body is not valid JSON in UTF-8: the fault is at byte %d (line %d, column %d).",
+		syntax.Offset, bytes.Count(before, []byte("\n"))+1, column)
 }
 
 // labelAsJSON tells the handler that the body is JSON. A binder that goes by the

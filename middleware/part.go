@@ -19,6 +19,10 @@ type Part struct {
 	one    func(*Request) (string, error)
 	each   func(*Request) ([]string, error)
 	anyone bool
+
+	// convertEach, if set, applies to the values of each. It takes them one at a time,
+	// since a converted copy of a long list would be several times the body's size.
+	convertEach func(*Request, string) (string, error)
 }
 
 var errNoParam = errors.New("has no such parameter")
@@ -48,7 +52,10 @@ func Query(name string) Part {
 		if len(values) == 0 {
 			return nil, nil
 		}
-		fields, _ := formValues(r, name) // the body need not be a form, nor within the limit
+		fields, err := formValues(r, name) // the body need not be a form, nor within the limit
+		if errors.Is(err, errNoScratch) {
+			return nil, err
+		}
 		for _, field := range fields {
 			if field != "" {
 				values = append(values, field)
@@ -160,24 +167,34 @@ func Anyone() Part { return Part{anyone: true} }
 // convert applies f to each value of p that is not missing.
 func (p Part) convert(user string, f func(string) (string, error)) Part {
 	p.needReader(user)
+	apply := func(r *Request, value string) (string, error) {
+		scratch, err := r.reserve(convertCopies * int64(len(value)))
+		if err != nil {
+			return "", err
+		}
+		defer scratch.refund()
+		return f(value)
+	}
 	if p.each == nil {
 		return Part{name: p.name, one: func(r *Request) (string, error) {
 			value, err := p.one(r)
 			if err != nil || value == "" {
 				return "", err
 			}
-			return f(value)
+			return apply(r, value)
 		}}
 	}
-	return Part{name: p.name, each: func(r *Request) ([]string, error) {
-		values, err := p.values(r)
-		converted := make([]string, len(values))
-		for i := 0; i < len(values) && err == nil; i++ {
-			converted[i], err = f(values[i])
+	return Part{name: p.name, each: p.each, convertEach: func(r *Request, value string) (string, error) {
+		value, err := p.element(r, value)
+		if err != nil {
+			return "", err
 		}
-		return converted, err
+		return apply(r, value)
 	}}
 }
+
+// convertCopies bounds what a conversion holds, as a multiple of the value's length.
+const convertCopies = 3
 
 // value reads a Part that has one value, which is not empty.
 func (p Part) value(r *Request) (string, error) {
@@ -188,8 +205,9 @@ func (p Part) value(r *Request) (string, error) {
 	return value, err
 }
 
-// values reads any Part as a list. Neither it nor any element is empty.
-func (p Part) values(r *Request) ([]string, error) {
+// list reads any Part as a list. Neither it nor any of its values is empty. Each
+// must still go through [Part.element].
+func (p Part) list(r *Request) ([]string, error) {
 	if p.each == nil {
 		value, err := p.value(r)
 		return []string{value}, err
@@ -207,6 +225,14 @@ func (p Part) values(r *Request) ([]string, error) {
 		}
 	}
 	return values, nil
+}
+
+// element converts a value of the Part's list.
+func (p Part) element(r *Request, value string) (string, error) {
+	if p.convertEach == nil {
+		return value, nil
+	}
+	return p.convertEach(r, value)
 }
 
 func (p Part) missing() *Refusal { return invalidKey("%s is missing or empty.", p.name) }
