@@ -86,7 +86,7 @@ func (s shape) body(size int) string {
 	for i := uint32(1); body.Len()+len(s.unit)+5+len(s.close) <= size; i++ {
 		body.WriteString(before)
 		if numbered {
-			body.WriteString(strconv.FormatUint(uint64(i*2654435761>>8), 36))
+			body.WriteString(strconv.FormatUint(uint64(i*2654435761>>8), 20))
 			body.WriteString(after)
 		}
 	}
