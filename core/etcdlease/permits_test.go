@@ -90,6 +90,7 @@ func TestOnlyTicketsThatGainRoomAreWoken(t *testing.T) {
 	s.set(far, 0, 1)
 	m.awaitWatches(t, 2)
 
+	await(t, "etcd's own last write", 1, func() int { return m.metric(t, "etcd_cluster_version") })
 	writes := m.writes(t)
 	if res := s.set(next, 0, 5); res.Ahead != 3 || !res.Notifies || m.writes(t) != writes {
 		t.Errorf("asking again gave %+v, and made %d writes", res, m.writes(t)-writes)

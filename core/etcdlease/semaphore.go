@@ -89,8 +89,12 @@ func (sem semaphore) count(i int) (result core.PermitResult) {
 		if j < i {
 			result.Ahead += t.wanted
 		}
-		if j != i && t.held > 0 {
-			result.Ahead, result.Trace = result.Ahead+t.held, t.trace
+		if j != i {
+			result.Ahead += t.held
+		}
+		// The head of the queue may have taken permits that it has yet to report.
+		if j != i && (j == 0 || t.held > 0) && t.trace != "" {
+			result.Trace = t.trace
 		}
 	}
 	return result

@@ -100,7 +100,7 @@ func TestGoldenSemaphore(t *testing.T) {
 
 		req := &core.PermitRequest{Ticket: core.Ticket{Key: "/products/42", ID: 10}, Version: 6, Turn: 2, Limit: 20, Trace: "aa"}
 		p.set(req, 0, 12)
-		holds("1||0,12,20,MILLIS,MILLIS|00000000000000ab:a,7,2,0,12,20,MILLIS;")
+		holds("1|aa|0,12,20,MILLIS,MILLIS|00000000000000ab:a,7,2,0,12,20,MILLIS;")
 
 		// The first ticket expired in 2001, and the others last until 2255.
 		server.Do("SET", key, "1|bb|9,9,20,1000000000000,9000000000000|00000000000000ef:1,1,1,5,0,20,1000000000000;"+

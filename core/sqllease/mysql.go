@@ -51,6 +51,7 @@ var mysql = dialect{
 
 	wantPermits: insertSemaphore + `
 		ON DUPLICATE KEY UPDATE
+			trace = IF(format = ` + format + ` AND queue = '', $trace, trace),
 			moved_at = IF(format <> ` + format + ` OR ` + samePermits + `, moved_at, $now),
 			queue = IF(format = ` + format + `, ` + storedPermits + `, queue),
 			expires_at = IF(format = ` + format + `, GREATEST(expires_at, $now + $ttl), expires_at)`,

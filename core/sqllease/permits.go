@@ -27,7 +27,7 @@ const (
 
 	// Part of a dialect's wantPermits.
 	insertSemaphore = `INSERT INTO $locks (namespace, name, format, queue, epoch, trace, moved_at, expires_at)
-		VALUES ($namespace, $name, ` + format + `, CONCAT($head, ` + deadline + `, ';'), 0, '', $now, $now + $ttl)`
+		VALUES ($namespace, $name, ` + format + `, CONCAT($head, ` + deadline + `, ';'), 0, $trace, $now, $now + $ttl)`
 
 	// Parts of a dialect's holdPermits, where l is a row and v a request.
 	holderColumns = `$name AS name, $head AS head, $trace AS trace`
@@ -142,8 +142,9 @@ func (s *session) storeHolders(ctx context.Context, calls []*permitCall) {
 // that are ahead of one that wants some.
 func (s *session) finishPermits(ctx context.Context, c *permitCall) error {
 	values := c.row()
+	values["trace"] = c.Trace
 	if c.Held+c.Wanted == 0 {
-		values["ticket"], values["trace"] = c.ticket, c.Trace
+		values["ticket"] = c.ticket
 		removed, err := s.exec(ctx, statement{template: removePermits, args: values})
 		if err == nil && removed == 0 {
 			return core.ErrLost

@@ -54,6 +54,7 @@ var postgres = dialect{
 
 	wantPermits: insertSemaphore + `
 		ON CONFLICT (namespace, name) DO UPDATE SET
+			trace = CASE WHEN $locks.queue = '' THEN $trace ELSE $locks.trace END,
 			moved_at = CASE WHEN ` + samePermits + ` THEN $locks.moved_at ELSE $now END,
 			queue = ` + storedPermits + `,
 			expires_at = GREATEST($locks.expires_at, $now + $ttl)

@@ -51,6 +51,10 @@ func (s *Session) SetPermits(key string, id uint64, req PermitRequest) PermitRes
 			res.AskWithin = expires - now
 		}
 	}
+	// A ticket that has room may take permits without reporting them.
+	if req.Trace != "" && !res.Lost && (req.Held > 0 || req.Wanted == 0 || res.Ahead < req.Limit) {
+		sem.trace = req.Trace
+	}
 	if len(sem.tickets) == 0 {
 		delete(shard.semaphores, key)
 	} else {
@@ -77,20 +81,15 @@ func (sem *semaphore) set(t permitTicket) bool {
 	case i < 0 && t.Held > 0:
 		return false
 	case i < 0 && t.Wanted == 0:
-		return true
 	case i < 0:
 		sem.tickets = append(sem.tickets, t)
 	case t.Held+t.Wanted == 0:
 		sem.tickets = slices.Delete(sem.tickets, i, i+1)
 	case t.Version < sem.tickets[i].Version:
-		return true
 	case t.Turn > sem.tickets[i].Turn:
 		sem.tickets = append(slices.Delete(sem.tickets, i, i+1), t)
 	default:
 		sem.tickets[i] = t
-	}
-	if t.Trace != "" && (t.Held > 0 || t.Wanted == 0) {
-		sem.trace = t.Trace
 	}
 	return true
 }

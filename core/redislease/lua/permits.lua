@@ -1,6 +1,6 @@
 -- A semaphore is one string, with its tickets in the order of their turns:
 --
---   1|trace of the latest holder|held,wanted,highest,soonest,latest|ticket;ticket;
+--   1|trace of the latest to hold or have room|held,wanted,highest,soonest,latest|ticket;ticket;
 --
 -- A ticket is session:id,version,turn,held,wanted,limit,expiry. The summary before
 -- the tickets spares a call from reading them all: held and wanted are their sums, no
@@ -98,7 +98,7 @@ local function set_permits(key, value, name, request, trace)
   end
 
   -- When memory is full, no ticket may be added, but those that are there may change.
-  local new_trace = trace ~= '' and (held > 0 or removes) and trace or last_trace
+  local new_trace = trace ~= '' and (held > 0 or removes or ahead < tonumber(limit)) and trace or last_trace
   local record = format('1|%s|%d,%d,%d,%s,%s|', new_trace, all_held, all_wanted, highest, digits(soonest), digits(latest)) .. tickets
   local ttl, failure = latest == lease_end and lease or format('%.0f', latest - now)
   if value or written[key] == false then
