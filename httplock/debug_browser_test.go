@@ -97,6 +97,11 @@ func TestDebugPageInBrowser(t *testing.T) {
 	if _, err := locker.Lock(t.Context(), markupKey, core.Wait(time.Millisecond)); err == nil {
 		t.Fatal("got a held key")
 	}
+	permit, err := locker.Acquire(ctx, "export", 20)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = permit.Unlock() }()
 
 	// The page is behind a login, and its address has a query that must be kept.
 	// Its second refresh fails, and the third finds a new key.
@@ -125,7 +130,7 @@ func TestDebugPageInBrowser(t *testing.T) {
 	defer server.Close()
 
 	markup, text := debugBrowse(t, "http://ops:secret@"+server.Listener.Addr().String()+"/some/where/locks?pod=7")
-	debugExpect(t, text, "tierlock shop", "Held6", "stock:42", "<u>restock</u>", "taken-later", "timeout",
+	debugExpect(t, text, "tierlock shop", "Held7", "1 of 20 permits held here", "stock:42", "<u>restock</u>", "taken-later", "timeout",
 		"token "+strconv.FormatInt(token, 10), "trace "+span.SpanContext().TraceID().String(),
 		markupKey, `a\u{202e}b\u{0}c`, `not\xffUTF-8`, "库存:🎁")
 	debugExpect(t, markup, `class="good">up<`, `<i class="local"`, `<i class="failed" style="height: `, `role="alert" hidden`)
