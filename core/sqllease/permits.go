@@ -47,8 +47,15 @@ type permitCall struct {
 	core.PermitRequest
 	result *core.PermitResult
 	ticket string
-	name   []byte // of the row
-	done   bool   // result is final
+	name   []byte         // of the row
+	done   bool           // result is final
+	last   permitSighting // zero unless it is a lone call for a ticket that has waited
+}
+
+// A permitSighting is a waiting ticket as it was last seen.
+type permitSighting struct {
+	sighting
+	state permitState
 }
 
 func (c *permitCall) state() permitState { return permitState{c.Turn, c.Held, c.Wanted} }
@@ -87,7 +94,8 @@ func (s *session) SetPermits(ctx context.Context, reqs []core.PermitRequest) []c
 // poll answers a call by reading, if the ticket is stored as the call would store it,
 // and has a lease left.
 func (s *session) poll(ctx context.Context, c *permitCall) {
-	if last, _ := s.waiting.LoadAndDelete(c.Ticket); last != c.state() {
+	last, _ := s.waiting.LoadAndDelete(c.Ticket)
+	if c.last, _ = last.(permitSighting); c.last.state != c.state() {
 		return
 	}
 	sem, err := s.readSemaphore(ctx, c)
@@ -151,7 +159,8 @@ func (s *session) finishPermits(ctx context.Context, c *permitCall) error {
 		}
 		return err
 	}
-	values["head"], values["queue"], values["ttl"] = permitHead(c.ticket, c.PermitRequest), fragment("$locks.queue"), s.ttl
+	values["head"], values["queue"] = permitHead(c.ticket, c.PermitRequest), fragment("$locks.queue")
+	values["ttl"] = s.waiterTTL(c.last.turns)
 	// The Locker may have removed the ticket before this statement added it.
 	onLateResult := func() { s.settings.Notify(core.Notice{Ticket: c.Ticket, Permits: true}) }
 	for {
@@ -177,7 +186,9 @@ func (s *session) finishPermits(ctx context.Context, c *permitCall) error {
 // answer gives c the count for its ticket, which is at place i.
 func (s *session) answer(c *permitCall, sem *semaphore, i int) {
 	*c.result, c.done = sem.count(i, c.PermitRequest), true
-	s.waiting.Store(c.Ticket, c.state())
+	seen := sighting{turnsToWait(c.result.Ahead, c.Limit), sem.now}
+	c.result.AskWithin = max(c.result.AskWithin, seen.pauseAfter(c.last.sighting))
+	s.waiting.Store(c.Ticket, permitSighting{seen, c.state()})
 }
 
 // readSemaphore returns the row of a call's semaphore, after cutting out what has expired.

@@ -93,6 +93,9 @@ func (sem *semaphore) expired() string {
 	return run
 }
 
+// turnsToWait is about how many rounds of holders come before a ticket's, and at least one.
+func turnsToWait(ahead, limit int) int { return max(ahead/max(limit, 1), 1) }
+
 // count describes the ticket at place i, which req has stored.
 func (sem *semaphore) count(i int, req core.PermitRequest) core.PermitResult {
 	var result core.PermitResult
@@ -109,7 +112,7 @@ func (sem *semaphore) count(i int, req core.PermitRequest) core.PermitResult {
 		result.Trace = sem.trace
 	}
 	// Waiters poll at the pace of a lock's: see [queue.acquireResult].
-	turns := max(result.Ahead/max(req.Limit, 1), 1)
+	turns := turnsToWait(result.Ahead, req.Limit)
 	pause := max(micros((sem.now-sem.movedAt)/8), minPause) * time.Duration(turns)
 	result.AskWithin = max(min(pause, micros(soonest-sem.now)), minPause)
 	return result
