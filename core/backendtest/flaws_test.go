@@ -59,12 +59,12 @@ var lockAndRecordFlaws = []flaw{
 	},
 	{
 		name:     "ends leases early",
-		caughtBy: []string{"ExpiryAfterClose", "ExpiryBesideLiveTickets", "Renewal", "RenewalByAcquire", "RecordLiveness", "PermitExpiry", "PermitRenewal"},
+		caughtBy: []string{"ExpiryAfterClose", "ExpiryBesideLiveTickets", "Renewal", "RenewalByAcquire", "RecordLiveness", "PermitExpiry", "PermitRenewal", "LockerPermitsOfADeadProcess"},
 		settings: func(s *core.Settings) { s.Lease = s.Lease * 4 / 5 },
 	},
 	{
 		name:     "never ends a lease",
-		caughtBy: []string{"ExpiryAfterClose", "DeadWaiters", "SharedExpiry", "LockerLoss", "RecordLiveness", "PermitExpiry", "PermitRenewal"},
+		caughtBy: []string{"ExpiryAfterClose", "DeadWaiters", "SharedExpiry", "LockerLoss", "RecordLiveness", "PermitExpiry", "PermitRenewal", "LockerPermitsOfADeadProcess"},
 		settings: func(s *core.Settings) { s.Lease = time.Hour },
 	},
 	{

@@ -16,7 +16,7 @@ type setFunc func(core.PermitRequest) core.PermitResult
 var permitFlaws = []flaw{
 	{
 		name:     "counts no permits",
-		caughtBy: []string{"PermitCounts", "PermitCountsAtRandom", "PermitsInARace", "PermitBatch"},
+		caughtBy: []string{"PermitCounts", "PermitCountsAtRandom", "PermitsInARace", "PermitBatch", "LockerLimit", "LockerLimitUnderLoad", "LockerMixedLimits", "LockerPermitLoss"},
 		session:  afterSet(func(_ core.PermitRequest, res *core.PermitResult) { res.Ahead = 0 }),
 	},
 	{
@@ -95,7 +95,7 @@ var permitFlaws = []flaw{
 	},
 	{
 		name:     "keeps a semaphore in the queue of the lock",
-		caughtBy: []string{"PermitsApartFromLocks"},
+		caughtBy: []string{"PermitsApartFromLocks", "LockerPermitsApartFromLocks"},
 		session: func(s *flawed, good complete) {
 			beforeSet(func(req *core.PermitRequest) {
 				_, _ = good.Acquire(context.Background(), core.AcquireRequest{Ticket: req.Ticket, Queue: true})
