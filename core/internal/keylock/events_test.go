@@ -6,15 +6,17 @@ import "slices"
 
 // This file has everything that can happen next.
 
-// An event can happen to any of its subjects for which when is true.
-type event struct {
+// An eventIn a kind of world can happen to any of its subjects for which when is true.
+type eventIn[W any] struct {
 	words string // with %s for the subject
-	to    subjects
+	to    subjectsIn[W]
 	kind  eventKind
 	fault faults // the one that a scenario must allow, if the kind is fault
-	when  func(w *world, i int) bool
-	do    func(w *world, i int)
+	when  func(w W, i int) bool
+	do    func(w W, i int)
 }
+
+type event = eventIn[*world]
 
 type eventKind uint8
 
@@ -42,7 +44,7 @@ const (
 	forgetting
 )
 
-func always(*world, int) bool { return true }
+func always[W any](W, int) bool { return true }
 
 var events = slices.Concat(callerEvents, callEvents, noticeEvents, leaseEvents, storeEvents)
 
@@ -103,7 +105,7 @@ var callEvents = []event{
 		do:   func(w *world, _ int) { w.strays = append(w.strays, w.call.Call); w.answer(errInterrupt) },
 	}, {
 		words: "%s fails", to: call, kind: fault, fault: failedCalls,
-		when: always,
+		when: always[*world],
 		do:   func(w *world, _ int) { w.answer(errDown) },
 	}, {
 		words: "%s fails, but is still on its way", to: call, kind: fault, fault: strayCalls,
@@ -123,7 +125,7 @@ var callEvents = []event{
 		do:   func(w *world, _ int) { w.answer(errRejected) },
 	}, {
 		words: "%s reaches the store at last", to: strays,
-		when: always,
+		when: always[*world],
 		do:   func(w *world, i int) { w.land(take(&w.strays, i)) },
 	}, {
 		words: "%s is released in the background", to: laterReleases,
@@ -135,15 +137,15 @@ var callEvents = []event{
 var noticeEvents = []event{
 	{
 		words: "%s comes", to: notices,
-		when: always,
+		when: always[*world],
 		do:   func(w *world, i int) { w.notify(take(&w.notices, i)) },
 	}, {
 		words: "%s comes, and will come again", to: notices, kind: fault, fault: badNotices,
-		when: always,
+		when: always[*world],
 		do:   func(w *world, i int) { w.notify(w.notices[i]) },
 	}, {
 		words: "%s is lost", to: notices, kind: fault, fault: badNotices,
-		when: always,
+		when: always[*world],
 		do: func(w *world, i int) {
 			if t := w.storedTicket(take(&w.notices, i).id); t != nil && t.stray {
 				t.excused = true
@@ -169,7 +171,7 @@ var leaseEvents = []event{
 		do:   func(w *world, _ int) { w.spent.steps++; w.passTime(); w.tickOwed, w.frozen = true, true },
 	}, {
 		words: "%s can only wait, for a third of a lease", to: process, kind: idleness,
-		when: always,
+		when: always[*world],
 		do:   func(w *world, _ int) { w.checkMustWait(); w.passTime(); w.tick() },
 	}, {
 		words: "%s ticks", to: process,
@@ -188,7 +190,7 @@ var leaseEvents = []event{
 		do:   func(w *world, i int) { w.renewed(take(&w.renewals, i)) },
 	}, {
 		words: "%s fails", to: renewals, kind: fault, fault: lostRenewals,
-		when: always,
+		when: always[*world],
 		do:   func(w *world, i int) { take(&w.renewals, i) },
 	},
 }

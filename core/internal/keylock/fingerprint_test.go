@@ -19,6 +19,7 @@ import (
 type fingerprint struct {
 	bytes           []byte
 	tickets, epochs ranking
+	versions, turns [processes]ranking // of semaphores' tickets
 	now             time.Duration
 	callerRanks     [maxCallers]int
 }
@@ -33,6 +34,8 @@ func TestFingerprintKnowsEveryField(t *testing.T) {
 		reflect.TypeFor[heldTicket]():          9,
 		reflect.TypeFor[pendingRelease[int]](): 5,
 		reflect.TypeFor[callState]():           7,
+		reflect.TypeFor[semaphore[int]]():      10,
+		reflect.TypeFor[turn]():                7,
 		reflect.TypeFor[lease.Lease]():         3,
 		reflect.TypeFor[rwqueue.Queue[int]]():  3,
 	} {
@@ -42,9 +45,8 @@ func TestFingerprintKnowsEveryField(t *testing.T) {
 	}
 }
 
-// of returns bytes that last until the next call.
-func (f *fingerprint) of(w *world) []byte {
-	f.bytes, f.now = f.bytes[:0], w.time
+func (w *world) appendTo(f *fingerprint) {
+	f.now = w.time
 	f.numbers(w.spent.callers, w.spent.rivals, w.spent.faults, w.spent.steps)
 	f.flags(w.outage, w.tickOwed, w.frozen, w.closed, w.abandoned, w.failedLately, w.renewedLately)
 	f.callers(w)
@@ -53,7 +55,6 @@ func (f *fingerprint) of(w *world) []byte {
 	f.store(w)
 	f.tickets.rank(f.bytes)
 	f.epochs.rank(f.bytes)
-	return f.bytes
 }
 
 func (f *fingerprint) callers(w *world) {

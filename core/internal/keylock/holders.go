@@ -34,6 +34,7 @@ func (k *Key[T]) Renewed(ticket uint64, sent time.Duration, gone bool, now Now) 
 	k.begin(now)
 	switch {
 	case !k.held.valid() || k.held.id != ticket:
+	case k.semaphore != nil && sent <= k.semaphore.remade: // it was for earlier holders
 	case gone:
 		k.loseLease(lease.Gone)
 	default:

@@ -24,9 +24,13 @@ import (
 //	words_test.go        the story of a failure
 //	mutation_test.go     planted faults, which the search must find
 //
-// To add a mode, give it a role and a scenario here and a name in modeNames, and teach
-// conflict about it. If it depends on a count, as a semaphore does, blocked and storeGrant
-// are the two places that apply conflict to the holders.
+// A semaphore's limit rests on the machines of all processes together, since the store
+// grants nothing. So its scenarios have a world of their own, with two machines:
+//
+//	permitworld_test.go     the state, the drivers and the store
+//	permitevents_test.go    what can happen next
+//	permitpromises_test.go  what must be true
+//	permitprint_test.go     which states count as the same
 
 var (
 	moreCallers = flag.Int("more-callers", 0, "raise each scenario's number of callers by this, up to maxCallers")
@@ -135,7 +139,63 @@ var (
 	allStores = []storeKind{yielding, notifying, polled}
 )
 
+var (
+	oneOfOne   = role{name: "caller with limit 1", limit: 1}
+	oneOfTwo   = role{name: "caller with limit 2", limit: 2}
+	tryOfTwo   = role{name: "Wait(0) caller with limit 2", limit: 2, try: true}
+	localOfTwo = role{name: "LocalOnOutage caller with limit 2", limit: 2, localOnOutage: true}
+
+	ofOne, ofTwo = []role{oneOfOne}, []role{oneOfTwo}
+	counting     = []storeKind{yielding} // its notices have counts
+)
+
+// In these, roles are the first process's and rivalRoles the second's. The budget's callers
+// are those of both, and its rivals how many of them the second may have.
+var permitScenarios = []scenario{
+	{
+		name: "permits", roles: ofTwo, rivalRoles: ofTwo, stores: []storeKind{yielding, notifying},
+		budget: budget{callers: 4, rivals: 2},
+	}, {
+		name: "permitnotices", roles: ofOne, rivalRoles: ofOne, stores: counting,
+		allows: withdrawals | badNotices, budget: budget{callers: 4, rivals: 2, faults: 1},
+	}, {
+		name: "limits", roles: []role{oneOfOne, oneOfTwo}, rivalRoles: ofTwo, stores: counting,
+		allows: withdrawals, budget: budget{callers: 4, rivals: 1, faults: 1},
+	}, {
+		name: "trypermit", roles: []role{oneOfTwo, tryOfTwo}, rivalRoles: ofTwo, stores: counting,
+		budget: budget{callers: 4, rivals: 2},
+	}, {
+		name: "permitcalls", roles: ofTwo, rivalRoles: ofOne, stores: counting,
+		allows: failedCalls | strayCalls | rejectedCalls | badNotices | closing, budget: budget{callers: 3, rivals: 1, faults: 2},
+	}, {
+		name: "permitoutage", roles: []role{oneOfTwo, localOfTwo}, stores: []storeKind{polled},
+		allows: outages | failedCalls, budget: budget{callers: 3, faults: 2},
+	}, {
+		name: "permitexpiry", roles: ofOne, rivalRoles: ofOne, stores: counting,
+		allows: freezes, budget: budget{callers: 2, rivals: 1, steps: 3},
+	}, {
+		name: "permitrenewals", roles: ofTwo, rivalRoles: ofTwo, stores: []storeKind{polled},
+		budget: budget{callers: 3, rivals: 1, steps: 1},
+	}, {
+		name: "permitlosses", roles: ofTwo, stores: []storeKind{polled},
+		allows: holdFor | forgetting | lostRenewals, budget: budget{callers: 2, faults: 1, steps: 3},
+	},
+}
+
 func TestEveryOrderOfEvents(t *testing.T) {
+	locks := searchAll(t, scenarios, events, newWorld)
+	if permits := searchAll(t, permitScenarios, permitEvents, newPermitWorld); !locks || !permits {
+		return
+	}
+	for _, o := range outcomes {
+		if !o.reached {
+			t.Errorf("no scenario brings about %s", o.name)
+		}
+	}
+}
+
+// searchAll reports false if a search failed, or -run left it out.
+func searchAll[W searchable[W]](t *testing.T, scenarios []scenario, events []eventIn[W], start func(*scenario, storeKind, *[]string) W) bool {
 	happened := make([]bool, len(events))
 	planned, searches, states, moves := 0, 0, 0, 0
 	for _, sc := range scenarios {
@@ -145,7 +205,7 @@ func TestEveryOrderOfEvents(t *testing.T) {
 		for _, store := range sc.stores {
 			planned++
 			t.Run(sc.name+"/"+store.name, func(t *testing.T) {
-				s := search{scenario: &sc, store: store}
+				s := search[W]{events: events, start: func(story *[]string) W { return start(&sc, store, story) }}
 				if story := s.run(); story != "" {
 					t.Fatal("\n" + story)
 				}
@@ -159,16 +219,12 @@ func TestEveryOrderOfEvents(t *testing.T) {
 	}
 	t.Logf("%d searches, %d states, %d moves", searches, states, moves)
 	if searches < planned {
-		return // some failed, or -run left them out
+		return false
 	}
 	for e := range events {
 		if !happened[e] {
 			t.Errorf("no scenario has the event %q", events[e].words)
 		}
 	}
-	for _, o := range outcomes {
-		if !o.reached {
-			t.Errorf("no scenario brings about %s", o.name)
-		}
-	}
+	return true
 }

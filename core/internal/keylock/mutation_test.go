@@ -93,6 +93,30 @@ var mutations = []mutation{
 		"a waiting ticket is sent without a pause", "calls.go",
 		"t.due = now + k.pollPause(t, a)", "t.due = now",
 		"calls/polled", neverFinishes,
+	}, {
+		"more permits are asked for in the same place", "permitcalls.go",
+		"s.sent.Turn++", "s.sent.Turn = 1",
+		"permits/yielding", "a ticket asks for more without going to the end of the queue",
+	}, {
+		"a count of an earlier turn is believed", "permitcalls.go",
+		"case s.notice.version < s.count.version:", "case s.notice.version == 0:",
+		"permitnotices/yielding", "more callers than the limit are inside",
+	}, {
+		"a renewal overtakes a call", "permitcalls.go",
+		"if !k.calls.inFlight {\n\t\tk.newVersion()", "if true {\n\t\tk.newVersion()",
+		"permitrenewals/polled", "more callers than the limit are inside",
+	}, {
+		"a permit is handed to a lower limit", "permits.go",
+		"int(next.Limit) >= s.inside", "true",
+		"limits/yielding", "a caller enters with as many as its limit ahead of it",
+	}, {
+		"a Wait(0) is refused on an old count", "permits.go",
+		"(!r.Try || r.Arrived <= k.permitTicket().confirmed)", "true",
+		"trypermit/yielding", "a caller is refused as busy with a permit free",
+	}, {
+		"a told holder pins its permit", "permits.go",
+		"s.stopping[0].until <= k.now.Time", "false",
+		"permitlosses/polled", "a ticket keeps a permit that no caller has a right to",
 	},
 }
 

@@ -52,4 +52,12 @@ var (
 	placeInHeldTicket   = newOutcome("a writer whose place is the held ticket")
 	placeCameEarly      = newOutcome("a place given up because its turn came early")
 	placeAheadOfReaders = newOutcome("a writer's place given up to earlier readers")
+
+	permitsShared     = newOutcome("permits in two processes at once")
+	permitByNotice    = newOutcome("a permit from a notice")
+	permitByHandoff   = newOutcome("a permit by hand-off")
+	permitDegraded    = newOutcome("a permit without a lease")
+	permitBusyInStore = newOutcome("a Wait(0) that finds the permits taken elsewhere")
+	permitUnpinned    = newOutcome("a ticket that goes on without a holder who was told to stop")
+	requestOvertaken  = newOutcome("a request that a later one overtakes")
 )

@@ -42,6 +42,7 @@ func (k *Key[T]) startPermitCall() Call[T] {
 	if k.covered > 0 {
 		return Call[T]{Permits: s.sent, For: k.queue.OldestHolder()}
 	}
+	s.remade = k.now.Time
 	return Call[T]{Permits: s.sent, For: front}
 }
 

@@ -21,6 +21,7 @@ type semaphore[T any] struct {
 	turn
 	sent   Permits       // the latest request
 	called time.Duration // when the latest call began
+	remade time.Duration // and the latest that held nothing, which makes the ticket anew if it is gone
 	due    time.Duration // when the store must hear of a change or be asked again, or lease.Never
 	inside int           // permits in use or promised, in all processes, at the latest grant from the store
 	lapsed uint64        // a lost ticket, to be released once its holders have stopped
@@ -212,10 +213,11 @@ func (k *Key[T]) planPermits() {
 	switch {
 	case k.outage() != nil && len(s.returning) == 0:
 		// A store that is down is left alone, unless Unlock is waiting to hear.
-		if t.due = lease.Never; unused && !k.calls.inFlight {
+		if unused && !k.calls.inFlight {
 			k.emit(Effect[T]{Kind: ReleaseLater, Ticket: t.id})
 			k.forgetPermitTicket()
 		}
+		t.due = lease.Never
 	case unused || len(s.returning) > 0 || admitted && !t.queued:
 		t.due = now
 	case s.wanted > 0:

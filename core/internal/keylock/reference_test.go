@@ -32,6 +32,7 @@ func conflict(a, b rwqueue.Mode) bool { return a == rwqueue.Exclusive || b == rw
 type role struct {
 	name          string
 	mode          rwqueue.Mode
+	limit         int // of a permit, which has no mode
 	try           bool
 	localOnOutage bool
 }

@@ -7,8 +7,6 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
-
-	"github.com/tierlock/tierlock/core/internal/rwqueue"
 )
 
 const (
@@ -25,11 +23,22 @@ type edge struct {
 	state int32
 }
 
+// A searchable is a world that a search can run in.
+type searchable[W any] interface {
+	blank() W // to copy into
+	copyFrom(W)
+	appendTo(*fingerprint)
+	finished() bool
+	mayFail(faults) bool
+	// happen has the event happen, and checks the promises.
+	happen(ev *eventIn[W], subject int)
+}
+
 // A search visits every state of one scenario, breadth first, so the first run that it
 // finds to break a promise is a shortest one.
-type search struct {
-	scenario *scenario
-	store    storeKind
+type search[W searchable[W]] struct {
+	events []eventIn[W]
+	start  func(story *[]string) W // story is nil unless a failure is being retold
 
 	cameFrom []edge   // by state
 	progress [][]edge // by state: the moves that are bound to happen
@@ -38,8 +47,8 @@ type search struct {
 }
 
 // run returns the story of a broken promise, or "".
-func (s *search) run() string {
-	s.happened = make([]bool, len(events))
+func (s *search[W]) run() string {
+	s.happened = make([]bool, len(s.events))
 	if last, broken := s.explore(); broken != "" {
 		return s.retell(append(s.pathTo(last.state), last.move), nil) + brokenLabel + broken
 	}
@@ -50,7 +59,7 @@ func (s *search) run() string {
 }
 
 // explore stops at the first broken promise, and returns the move that broke it.
-func (s *search) explore() (last edge, broken string) {
+func (s *search[W]) explore() (last edge, broken string) {
 	defer func() {
 		switch p := recover().(type) {
 		case nil:
@@ -61,22 +70,24 @@ func (s *search) explore() (last edge, broken string) {
 		}
 	}()
 	var (
-		w       = newWorld(s.scenario, s.store)
+		w       = s.start(nil)
 		f       fingerprint
 		numbers = map[string]int32{}
-		queue   []*world
-		spare   []*world
+		queue   []W
+		spare   []W
 		moves   []move
 	)
 	// number returns the number of w's state, and queues the state if it is new.
 	number := func() int32 {
-		key := f.of(w)
+		f.bytes = f.bytes[:0]
+		w.appendTo(&f)
+		key := f.bytes
 		n, seen := numbers[string(key)]
 		if !seen {
 			n = int32(len(numbers))
 			numbers[string(key)], s.cameFrom = n, append(s.cameFrom, last)
 			if len(spare) == 0 {
-				spare = append(spare, new(world))
+				spare = append(spare, w.blank())
 			}
 			saved := take(&spare, len(spare)-1)
 			saved.copyFrom(w)
@@ -88,13 +99,13 @@ func (s *search) explore() (last edge, broken string) {
 		last.state = int32(len(s.progress))
 		var onward []edge
 		w.copyFrom(queue[0])
-		moves = w.appendMoves(moves[:0])
+		moves = s.appendMoves(w, moves[:0])
 		for i, m := range moves {
 			if last.move = m; i > 0 {
 				w.copyFrom(queue[0])
 			}
-			w.apply(m)
-			if n, kind := number(), events[m.event].kind; kind == progress || kind == idleness {
+			w.happen(&s.events[m.event], int(m.subject))
+			if n, kind := number(), s.events[m.event].kind; kind == progress || kind == idleness {
 				onward = append(onward, edge{m, n})
 			}
 			s.happened[m.event] = true
@@ -106,11 +117,11 @@ func (s *search) explore() (last edge, broken string) {
 }
 
 // appendMoves appends all that can happen next.
-func (w *world) appendMoves(moves []move) []move {
+func (s *search[W]) appendMoves(w W, moves []move) []move {
 	stalled := !w.finished()
-	for e := range events {
-		ev := &events[e]
-		if ev.kind == fault && (w.allows&ev.fault == 0 || w.spent.faults == w.budget.faults) {
+	for e := range s.events {
+		ev := &s.events[e]
+		if ev.kind == fault && !w.mayFail(ev.fault) {
 			continue
 		}
 		for i := range ev.to.count(w) {
@@ -120,26 +131,13 @@ func (w *world) appendMoves(moves []move) []move {
 			}
 		}
 	}
-	return slices.DeleteFunc(moves, func(m move) bool { return !stalled && events[m.event].kind == idleness })
-}
-
-func (w *world) apply(m move) {
-	var had [rwqueue.Modes]uint64
-	for mode := range had {
-		had[mode] = w.key.waiting[mode].id
-	}
-	ev := &events[m.event]
-	w.time++
-	w.spent.faults += countIf(ev.kind == fault, 1)
-	ev.do(w, int(m.subject))
-	w.observeStore()
-	w.checkPromises(had)
+	return slices.DeleteFunc(moves, func(m move) bool { return !stalled && s.events[m.event].kind == idleness })
 }
 
 // findCycle looks for moves that are bound to happen and lead back to where they began.
 // Only a finished world has no such move at all. So if there is no cycle, then from every
 // state, once arrivals and faults stop, every order of events finishes.
-func (s *search) findCycle() (state int32, cycle []move) {
+func (s *search[W]) findCycle() (state int32, cycle []move) {
 	const unseen, onPath, cleared = 0, 1, 2
 	marks := make([]uint8, len(s.progress))
 	var path []edge // each with the state that it leaves
@@ -170,7 +168,7 @@ func (s *search) findCycle() (state int32, cycle []move) {
 	return state, cycle
 }
 
-func (s *search) pathTo(state int32) (path []move) {
+func (s *search[W]) pathTo(state int32) (path []move) {
 	for ; state != 0; state = s.cameFrom[state].state {
 		path = append(path, s.cameFrom[state].move)
 	}
@@ -179,21 +177,20 @@ func (s *search) pathTo(state int32) (path []move) {
 }
 
 // retell makes the moves again, and puts them and the machine's replies into words.
-func (s *search) retell(path, cycle []move) (story string) {
+func (s *search[W]) retell(path, cycle []move) (story string) {
 	var lines []string
 	defer func() {
 		_ = recover() // the last move breaks its promise again
 		story = strings.Join(lines, "\n") + "\n"
 	}()
-	w := newWorld(s.scenario, s.store)
-	w.story = &lines
+	w := s.start(&lines)
 	for i, m := range slices.Concat(path, cycle) {
 		if i == len(path) {
 			lines = append(lines, "And then, over and over:")
 		}
-		ev := &events[m.event]
+		ev := &s.events[m.event]
 		lines = append(lines, fmt.Sprintf("%2d. ", i+1)+fmt.Sprintf(ev.words, ev.to.name(w, int(m.subject))))
-		w.apply(m)
+		w.happen(ev, int(m.subject))
 	}
 	return ""
 }

@@ -11,10 +11,12 @@ import (
 
 // This file counts and names the things that events happen to, and puts a run into words.
 
-type subjects struct {
-	count func(w *world) int
-	name  func(w *world, i int) string
+type subjectsIn[W any] struct {
+	count func(w W) int
+	name  func(w W, i int) string
 }
+
+type subjects = subjectsIn[*world]
 
 func countIf(ok bool, n int) int {
 	if ok {

@@ -100,8 +100,8 @@ type renewal struct {
 	gone  bool
 }
 
-func newWorld(s *scenario, store storeKind) *world {
-	w := &world{scenario: s, store: store, time: 10 * timeStep, epoch: 1}
+func newWorld(s *scenario, store storeKind, story *[]string) *world {
+	w := &world{scenario: s, store: store, story: story, time: 10 * timeStep, epoch: 1}
 	w.config = &Config{
 		Lease: lease.Length(leaseLength), Handoffs: handoffs, Turn: turnLength, Yields: store.yields,
 		NewTicket: func() uint64 { w.lastTicket++; return w.lastTicket },
@@ -122,6 +122,19 @@ func (w *world) copyFrom(from *world) {
 	w.later = append(later[:0], from.later...)
 	w.stored = append(stored[:0], from.stored...)
 	w.open = append(open[:0], from.open...)
+}
+
+func (*world) blank() *world { return new(world) }
+
+func (w *world) mayFail(f faults) bool { return w.allows&f != 0 && w.spent.faults < w.budget.faults }
+
+func (w *world) happen(ev *event, subject int) {
+	had := [...]uint64{w.key.waiting[rwqueue.Exclusive].id, w.key.waiting[rwqueue.Shared].id}
+	w.time++
+	w.spent.faults += countIf(ev.kind == fault, 1)
+	ev.do(w, subject)
+	w.observeStore()
+	w.checkPromises(had)
 }
 
 func (w *world) now() Now {
