@@ -33,7 +33,7 @@ type session struct {
 
 	// waiting has the latest sighting for the ID of each ticket that is probably in its
 	// queue, and so decides whether Acquire begins with a read or a write. For the
-	// core.Ticket of a semaphore, it holds the permitState that was last stored.
+	// core.Ticket of a semaphore, it has a permitSighting.
 	waiting sync.Map
 	// storingHolders says that a SetPermits is using a connection without a slot.
 	storingHolders atomic.Bool
