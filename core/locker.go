@@ -100,7 +100,7 @@ func (l *Locker) open(b Backend) (err error) {
 	}
 	if l.onces, err = once.New(once.Config{
 		Origin: l.started, Lease: l.keys.Lease, CacheBytes: l.resultBytes, Store: recordStore{l.records},
-		Waiters: &l.waiters, Tasks: &l.tasks, OnStart: l.renewer.start, OnIdle: l.progressed,
+		Waiters: &l.waiters, Tasks: &l.tasks, OnStart: l.renewer.start, OnIdle: l.progressed, Transactions: l.records.transactions(),
 	}); err != nil {
 		return fmt.Errorf("tierlock: making the result cache: %w", err)
 	}

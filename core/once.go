@@ -18,7 +18,7 @@ import (
 //   - [ErrBusy] while fn runs, however long that is, or see [AwaitResult];
 //   - a fresh run, if fn returned a [Retryable] error or never started;
 //   - [ErrOutcomeUnknown], if fn returned another error or panicked, or its
-//     process died, or see [Rerun].
+//     process died, or see [Rerun] and [Transactional].
 //
 // The context of fn ends with ctx, or with the cause [ErrLost] if the process can
 // no longer show the store that it is alive. The result is saved even then, and
@@ -39,6 +39,7 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte,
 	attempt, replay, err := l.onces.Begin(ctx, once.Request{
 		Key: key, Fingerprint: sha256.Sum256(fingerprint), Span: call.Span(),
 		Retention: config.retain, Await: config.await, Rerun: config.rerun, Observer: call,
+		Transactional: config.transactional,
 	})
 	switch {
 	case err != nil:
@@ -49,7 +50,7 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte,
 		call.LinkTo(replay.Span)
 		return replay.Result, true, nil
 	}
-	result, err = attempt.Run(ctx, func(ctx context.Context) ([]byte, error) {
+	result, err = l.runAttempt(ctx, attempt, func(ctx context.Context) ([]byte, error) {
 		if fn == nil {
 			return nil, errNilFunction
 		}

@@ -26,6 +26,7 @@ const (
 	optionAwait
 	optionRerun
 	optionOnceName
+	optionTransactional
 )
 
 // Retention keeps the outcome for d after the attempt ends: 24 h by default, and from
@@ -47,6 +48,7 @@ func OnceNamed(name string) OnceOption { return OnceOption{kind: optionOnceName,
 type onceConfig struct {
 	retain, await time.Duration
 	rerun         bool
+	transactional bool
 	name          string
 }
 
@@ -75,6 +77,11 @@ func (l *Locker) onceConfig(opts []OnceOption) (onceConfig, error) {
 			c.rerun = true
 		case optionOnceName:
 			c.name = opt.name
+		case optionTransactional:
+			if _, c.transactional = l.records.session.(TransactionSession); !c.transactional {
+				return c, fmt.Errorf("tierlock: the store of the Once records has no transactions; keep them in the database that has your work, "+
+					"with core.WithRecords(sqllease.New(db, dialect)): %w", errors.ErrUnsupported)
+			}
 		}
 	}
 	return c, nil

@@ -138,6 +138,14 @@ func (a *adapter) Partial() bool {
 	return a.failed && rendersErrors(a.c, a.handler.size > 0)
 }
 
+// Preset keeps an error that no middleware answers from looking like a success.
+func (a *adapter) Preset(status int) bool {
+	if a.failed {
+		a.c.Status(status)
+	}
+	return a.failed
+}
+
 // finish ends a response that has a status and no body, with the call that the
 // handler made. Any other call could reach the client past time-out middleware.
 func (a *adapter) finish() {

@@ -12,9 +12,11 @@ import (
 // An attempt is one request's try at running under an idempotency key.
 type attempt struct {
 	locker    *core.Locker
-	key       string // as the client gave it
+	key       string // as the client gave it, if it gave one
 	recordKey string
 	client    context.Context // the request's, which ends when its client leaves
+
+	tx *transaction // under WithTransaction
 
 	unrouted bool
 	rerouted atomic.Pointer[storedResponse] // what an inner Idempotent saw of an unrouted request
@@ -33,7 +35,7 @@ type attempt struct {
 // Gin's c.
 func IdempotencyKey(ctx context.Context) (key string, ok bool) {
 	for s := range scopeFrom(ctx).all {
-		if s.attempt != nil {
+		if s.attempt != nil && s.attempt.key != "" {
 			return s.attempt.key, true
 		}
 	}
@@ -94,16 +96,9 @@ func (a *attempt) detach(parent context.Context) (context.Context, func()) {
 			return
 		}
 		// parent has ended, so it can no longer tell of a loss.
-		watch := func(guard *core.Guard) {
-			select {
-			case <-guard.Lost():
-				cancel(core.ErrLost)
-			case <-ctx.Done():
-			}
-		}
 		for s := range scopeFrom(parent).all {
 			for _, h := range s.holds {
-				go watch(h.guard)
+				go cancelAtLoss(ctx, cancel, h.guard)
 			}
 		}
 	})
@@ -115,5 +110,14 @@ func (a *attempt) detach(parent context.Context) (context.Context, func()) {
 		stopWatching()
 		stopTimer()
 		cancel(nil)
+	}
+}
+
+// cancelAtLoss ends ctx if guard loses its lease first.
+func cancelAtLoss(ctx context.Context, cancel context.CancelCauseFunc, guard *core.Guard) {
+	select {
+	case <-guard.Lost():
+		cancel(core.ErrLost)
+	case <-ctx.Done():
 	}
 }

@@ -16,9 +16,13 @@ import (
 // or Gin's c.
 //
 // It returns what [core.Guard.Unlock] does: [core.ErrLost] if the lease lapsed,
-// which also ends the context, and [core.ErrNotHeld] if nothing is held.
+// which also ends the context, and [core.ErrNotHeld] if nothing is held. Under
+// [WithTransaction] it frees nothing, and returns an error.
 func Unlock(ctx context.Context) error {
 	innermost := scopeFrom(ctx)
+	if transactionAround(innermost) != nil {
+		return errUnlockEarly
+	}
 	var errs []error
 	for s := range innermost.all {
 		// A request that a handler makes to itself leaves that handler's lock alone.

@@ -20,6 +20,8 @@ type idempotent struct {
 	awaits   bool
 	options  []core.OnceOption
 
+	transactional bool
+
 	fingerprint func(*Request) ([]byte, error)
 	storeIf     func(status int) bool // nil stores all that the defaults do
 }
@@ -49,6 +51,9 @@ func (m *idempotent) serve(x *exchange) error {
 	if err != nil {
 		return err
 	}
+	if key == "" && m.transactional {
+		return m.serveKeyless(x)
+	}
 	if key == "" {
 		x.pass()
 		return nil
@@ -67,6 +72,12 @@ func (m *idempotent) serve(x *exchange) error {
 		// With Idempotent both in Use and on the route, the outer one has the key.
 		if outer := s.attempt; outer != nil && outer.locker == a.locker && outer.recordKey == a.recordKey {
 			sameRequest := s.requestURI == x.RequestURI
+			switch {
+			case sameRequest && m.transactional && outer.tx == nil:
+				return misconfigured(errOuterPlain)
+			case sameRequest && outer.tx != nil && outer.unrouted && !x.route.NotFound:
+				return misconfigured(errRerouted)
+			}
 			if sameRequest && m.storeIf != nil {
 				outer.inner.Store(m)
 			}
@@ -85,29 +96,48 @@ func (m *idempotent) once(x *exchange, a *attempt, fingerprint []byte) error {
 	ctx, stop := a.detach(x.original.Context())
 	defer stop()
 	x.scope.attempt = a
+	opts := append([]core.OnceOption{core.OnceNamed(x.route.Pattern)}, m.options...)
+	if m.transactional {
+		a.tx = &transaction{keyless: a.key == ""}
+		ctx = a.tx.begin(ctx)
+		defer a.tx.end()
+		if a.tx.keyless {
+			opts = append(opts, core.Retention(keylessRetention))
+		}
+	}
 
 	var wait pause
 	if m.awaits {
 		wait = x.pauseTimeouts()
 	}
 	ran := false
-	opts := append([]core.OnceOption{core.OnceNamed(x.route.Pattern)}, m.options...)
 	record, _, err := m.locker.Once(x.scope.enter(ctx), a.recordKey, fingerprint, func(ctx context.Context) ([]byte, error) {
 		if !a.decided.CompareAndSwap(false, true) {
 			return nil, core.Retryable(context.Canceled)
 		}
 		ran = true
 		wait.resume()
+		if a.tx != nil {
+			x.response.withhold = a.tx.cancel
+		}
 		response := x.capture(ctx)
 		inner := a.rerouted.Load()
 		if inner != nil && (response.status == 0 || !inner.kept) {
 			response = *inner
 		}
-		if a.void.Load() || a.frees(m, response.status) || a.unrouted && inner == nil && unserved(response.status) {
+		void := a.void.Load() || a.frees(m, response.status) || a.unrouted && inner == nil && unserved(response.status)
+		if a.tx != nil {
+			if err := a.tx.decide(ctx, x, response, void); err != nil {
+				return nil, err
+			}
+		} else if void {
 			return nil, errVoid
 		}
 		return response.encode(), nil
 	}, opts...)
+	if ran && a.tx != nil {
+		return a.tx.answer(x, err)
+	}
 	if ran {
 		_ = x.response.send() // it fails only if the client has gone
 		return nil

@@ -118,7 +118,7 @@ func (m *lock) serveLocked(x *exchange, keys []string) (status int, err error) {
 
 // run locks and runs the handler, and unlocks even if it panics.
 func (m *lock) run(x *exchange, keys []string) (unwritten int, err error) {
-	defer x.scope.endHolds()
+	defer x.scope.endHoldsAfterCommit()
 	ctx, stayed := x.waitContext()
 	if ctx, err = m.acquire(ctx, x, keys); !stayed() && err == nil {
 		err = context.Canceled
@@ -126,6 +126,7 @@ func (m *lock) run(x *exchange, keys []string) (unwritten int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	x.scope.guardCommit()
 	if m.shares(x.Method) && x.Header.Get("Upgrade") != "" {
 		x.response.untilHijack = &x.scope // an open WebSocket would keep every write out
 	}

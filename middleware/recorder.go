@@ -30,6 +30,11 @@ type recorder struct {
 	watched     bool   // the handler has asked to hear when the client leaves
 	untilHijack *scope // has its holds released when the connection is hijacked
 
+	// withhold is set while nothing may reach the client. What would have to is
+	// refused instead, which spoils the response, and withhold is told.
+	withhold func(error)
+	spoiled  bool
+
 	before  snapshot // when the handler started
 	written snapshot // when it wrote the header
 	room    [8]field // for both, as a rule
@@ -46,7 +51,9 @@ func (w *recorder) WriteHeader(status int) {
 	case status < 100 || status > 999:
 		panic(fmt.Sprintf("invalid WriteHeader code %v", status)) // as net/http does
 	case status < http.StatusOK && status != http.StatusSwitchingProtocols:
-		w.client.WriteHeader(status) // such as 103: the final status is still to come
+		if w.withhold == nil {
+			w.client.WriteHeader(status) // such as 103: the final status is still to come
+		}
 		return
 	}
 	w.status = status
@@ -97,6 +104,9 @@ func (w *recorder) send() error {
 	if w.direct {
 		return nil
 	}
+	if w.withhold != nil {
+		return w.spoil()
+	}
 	w.direct = true
 	if w.status == 0 {
 		return nil
@@ -117,7 +127,14 @@ func (w *recorder) send() error {
 
 // SendBuffered is send for an adapter whose framework cannot answer a panic once
 // the response has begun.
-func (w *recorder) SendBuffered() { _ = w.send() }
+func (w *recorder) SendBuffered() {
+	if w.withhold != nil && w.status != 0 { // the work will be rolled back
+		w.withhold = nil
+		w.reset()
+		w.WriteHeader(http.StatusInternalServerError)
+	}
+	_ = w.send()
+}
 
 // discard drops a response that a panic left unfinished, with its headers, so
 // that the framework's recovery can write its own.
@@ -127,6 +144,18 @@ func (w *recorder) discard() {
 	}
 	w.direct, w.keeps = true, false
 	w.buffer.refund()
+}
+
+func (w *recorder) spoil() error {
+	w.spoiled = true
+	w.withhold(errNotKept)
+	return errNotKept
+}
+
+// reset drops a response that was withheld, so that another can be written.
+func (w *recorder) reset() {
+	w.before.restore(w.Header())
+	w.status, w.keeps, w.buffer.data = 0, false, w.buffer.data[:0]
 }
 
 func writeResponse(w http.ResponseWriter, status int, body []byte) error {
@@ -151,7 +180,7 @@ func (w *recorder) FlushError() error {
 }
 
 func (w *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	if w.status != 0 {
+	if w.status != 0 || w.withhold != nil {
 		if err := w.send(); err != nil {
 			return nil, nil, err
 		}

@@ -28,6 +28,7 @@ const (
 	CodeMisconfigured         = "misconfigured"           // 500
 	CodeBackendUnavailable    = "backend_unavailable"     // 503
 	CodeShuttingDown          = "shutting_down"           // 503
+	CodeRolledBack            = "rolled_back"             // 503
 )
 
 var statusOf = map[string]int{
@@ -45,9 +46,11 @@ var statusOf = map[string]int{
 	CodeMisconfigured:         http.StatusInternalServerError,
 	CodeBackendUnavailable:    http.StatusServiceUnavailable,
 	CodeShuttingDown:          http.StatusServiceUnavailable,
+	CodeRolledBack:            http.StatusServiceUnavailable,
 }
 
-// A Refusal is tierlock's answer to a request whose handler it did not run.
+// A Refusal is tierlock's answer to a request whose handler it did not run, or
+// whose transaction it did not commit.
 // The client gets it as application/problem+json (RFC 9457), unless
 // [WithRefusalHandler] answers in another way.
 //
@@ -99,16 +102,20 @@ func (r *Refusal) setRetryAfter(h http.Header) {
 // context's.
 //
 // [core.ErrLost] and [core.ErrOutcomeUnknown] are [CodeOutcomeUnknown], whatever
-// they are joined with, since the work may have been done. After any other code,
-// that call did nothing.
+// they are joined with, since the work may have been done. The exception is a loss
+// that caused [core.ErrRolledBack]. After any other code, that call did nothing, or
+// was [core.Transactional] and is safe to repeat.
 //
 // RefusalFor never frees the idempotency key, because only the handler knows what
 // it did before. If that was nothing, call [NothingHappened] too. Otherwise the
 // refusal is stored, and every retry gets it. Send it with [Refusal.ServeHTTP],
 // because a 429 that is written in another way does free the key.
 func RefusalFor(err error) (*Refusal, bool) {
+	if errors.Is(err, core.ErrRolledBack) && !errors.Is(err, core.ErrOutcomeUnknown) {
+		return rolledBack(err), true
+	}
 	if errors.Is(err, core.ErrOutcomeUnknown) || errors.Is(err, core.ErrLost) {
-		return refusal(CodeOutcomeUnknown, "The work for this request began, and it is not known whether it took effect.", err), true
+		return outcomeUnknown(err), true
 	}
 	if _, ok := errors.AsType[*Refusal](err); ok {
 		return callbackRefusal(err), true
@@ -187,7 +194,7 @@ func gaveUp(err error) bool {
 		!errors.Is(err, core.ErrUnavailable)
 }
 
-// refuse answers a request whose handler has not run.
+// refuse answers a request whose handler has not run, or has been rolled back.
 func (x *exchange) refuse(err error) {
 	r, ctx := callbackRefusal(err), x.original.Context()
 	if r.Code == CodeMisconfigured {

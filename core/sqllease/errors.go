@@ -32,6 +32,9 @@ const (
 	unlogged // the binary log's format cannot record the write
 	full     // the disk, the memory or a table
 	atQuota  // of connections or statements
+	aborted  // an earlier statement has failed the transaction
+	noSavepoint
+	noThread // to kill
 )
 
 // aboutOneRow reports whether a batch that failed so may work without one of its rows.
@@ -41,6 +44,8 @@ func (f failure) aboutOneRow() bool { return f == conflicted || f == rejected ||
 var failures = map[string]failure{
 	"40001": conflicted, "40P01": conflicted, "55P03": conflicted, // serialization, deadlock, lock_timeout
 	"1020": conflicted, "1213": conflicted, "1205": conflicted, // likewise
+	"3572":  conflicted, // NOWAIT
+	"25P02": aborted, "1305": noSavepoint, "1094": noThread,
 	"23505": createdMeanwhile, "42P07": createdMeanwhile, "42710": createdMeanwhile,
 	"42P01": noTable, "1146": noTable,
 	"3F000": noSchema, "1049": noSchema, "1046": noSchema,
@@ -64,23 +69,32 @@ var failures = map[string]failure{
 // it only as a field. Importing the driver would register it in every program.
 var mysqlNumber = regexp.MustCompile(`\bError (\d{4})(?: \(\w{5}\))?: `)
 
-func classify(err error) failure {
+// errorCode returns the SQLSTATE or the number of an error from the server, or "".
+func errorCode(err error) string {
 	type withState interface {
 		error
 		SQLState() string
 	}
 	if err == nil {
-		return outage
+		return ""
 	}
 	if e, ok := errors.AsType[withState](err); ok {
-		// PgBouncer gives its own outages this state too.
-		if e.SQLState() == "08P01" && strings.Contains(e.Error(), "bind message") {
-			return pooled
-		}
-		return failures[e.SQLState()]
+		return e.SQLState()
 	}
 	if number := mysqlNumber.FindStringSubmatch(err.Error()); number != nil {
-		return failures[number[1]]
+		return number[1]
+	}
+	return ""
+}
+
+func classify(err error) failure {
+	switch code := errorCode(err); {
+	case err == nil:
+		return outage
+	case code == "08P01" && strings.Contains(err.Error(), "bind message"):
+		return pooled // PgBouncer gives its own outages this state too
+	case code != "":
+		return failures[code]
 	}
 	if errors.Is(err, driver.ErrBadConn) {
 		return unsent

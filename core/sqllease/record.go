@@ -16,10 +16,12 @@ import (
 // Records are compared by the SHA-256 of their data, so a large one crosses the
 // network once.
 const (
-	recordValues = `$records (namespace, name, format, data, digest, live_until, expires_at)
-		VALUES ($namespace, $name, ` + format + `, $data, $digest, $now + $live, $now + $keep)`
+	recordColumns = `$records (namespace, name, format, data, digest, live_until, expires_at)`
+	recordRow     = `$namespace, $name, ` + format + `, $data, $digest, $now + $live, $now + $keep`
+	recordValues  = recordColumns + ` VALUES (` + recordRow + `)`
+	recordChanges = `data = $data, digest = $digest, live_until = $now + $live, expires_at = $now + $keep`
 
-	replaceRecord = `UPDATE $records SET data = $data, digest = $digest, live_until = $now + $live, expires_at = $now + $keep
+	replaceRecord = `UPDATE $records SET ` + recordChanges + `
 		WHERE ` + thisRow + ` AND format = ` + format + ` AND (digest = $old OR digest = $digest OR expires_at <= $now)`
 
 	readRecord = `SELECT format, data, digest, live_until - $now, expires_at - $now FROM $records WHERE ` + thisRow
@@ -80,23 +82,28 @@ func (s *session) Swap(ctx context.Context, reqs []core.SwapRequest) []core.Swap
 }
 
 func (s *session) swap(ctx context.Context, req core.SwapRequest) core.SwapResult {
+	if len(req.Old) > 0 {
+		return s.swapFrom(ctx, req, replaceRecord)
+	}
+	return s.swapFrom(ctx, req, s.dialect.insertRecord)
+}
+
+// swapFrom is swap that begins with the given write or, if that is empty, with a read.
+func (s *session) swapFrom(ctx context.Context, req core.SwapRequest, write string) core.SwapResult {
 	limit, err := s.checkServer(ctx)
+	if err == nil {
+		err = fits(req.New, limit)
+	}
 	if err != nil {
 		return core.SwapResult{Err: err}
 	}
-	if int64(len(req.New))+statementRoom > limit {
-		return core.SwapResult{Err: fmt.Errorf("sqllease: a record of %d bytes does not fit in a statement of %d: store less or, on MySQL, raise max_allowed_packet (%w)",
-			len(req.New), limit, errors.ErrUnsupported)}
-	}
 
 	values := s.recordArgs(req)
-	write := s.dialect.insertRecord
-	if len(req.Old) > 0 {
-		write = replaceRecord
-	}
 	for {
-		if written, err := s.exec(ctx, statement{template: write, args: values}); written > 0 || err != nil {
-			return core.SwapResult{Swapped: err == nil, Err: err}
+		if write != "" {
+			if written, err := s.exec(ctx, statement{template: write, args: values}); written > 0 || err != nil {
+				return core.SwapResult{Swapped: err == nil, Err: err}
+			}
 		}
 		readAt := time.Now()
 		found, err := query(ctx, s, statement{template: readRecord, args: values}, func(rows *sql.Rows, r *record) error {
@@ -122,6 +129,15 @@ func (s *session) swap(ctx context.Context, req core.SwapRequest) core.SwapResul
 		}
 		return core.SwapResult{Data: r.data, Live: r.live > 0, Keep: max(micros(r.keep-1)-time.Since(readAt), 0)}
 	}
+}
+
+// fits returns an error unless a statement of limit bytes has room for data.
+func fits(data []byte, limit int64) error {
+	if int64(len(data))+statementRoom > limit {
+		return fmt.Errorf("sqllease: a record of %d bytes does not fit in a statement of %d: store less or, on MySQL, raise max_allowed_packet (%w)",
+			len(data), limit, errors.ErrUnsupported)
+	}
+	return nil
 }
 
 type record struct {

@@ -23,6 +23,7 @@ var (
 	ErrUpgrade              = errors.New("tierlock: cannot upgrade a shared lock to exclusive")
 	ErrMismatch             = errors.New("tierlock: key was used with another fingerprint")
 	ErrOutcomeUnknown       = errors.New("tierlock: outcome of an earlier attempt is unknown")
+	ErrRolledBack           = errors.New("tierlock: the transaction was rolled back")
 )
 
 type timeoutError struct{}

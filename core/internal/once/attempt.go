@@ -34,7 +34,6 @@ type Attempt struct {
 	table    *Table
 	state    *keyState
 	running  lookup // as duplicates find it
-	claim    []byte // as the store has it
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	returned atomic.Bool // the function has
@@ -42,6 +41,7 @@ type Attempt struct {
 	// The table's mutex guards these until the attempt starts or is withdrawn, and
 	// they are fixed from then on.
 	withdrawn bool
+	claim     []byte // as the store has it
 	replaces  []byte // the record that the claim takes over from, if any
 	rerun     bool   // that record's outcome is unknown
 
@@ -57,7 +57,13 @@ func (a *Attempt) IsRerun() bool { return a.rerun }
 
 // claimLasts is how long a claim outlives its last renewal. That includes the
 // retention, since the claim is all that is left if the process dies.
-func (a *Attempt) claimLasts() time.Duration { return time.Duration(a.table.Lease) + a.Retention }
+func (a *Attempt) claimLasts() time.Duration {
+	lasts := time.Duration(a.table.Lease) + a.Retention
+	if a.Transactional {
+		return max(lasts, minTransactionClaim)
+	}
+	return lasts
+}
 
 // renewal writes the claim, or prolongs it.
 func (a *Attempt) renewal() record.SwapRequest {
@@ -115,20 +121,23 @@ func (a *Attempt) ending(state record.State, result []byte) (record.SwapRequest,
 	return req, saved
 }
 
-// finish saves in a goroutine of its own, which outlives a caller who has to go.
+// finish saves the outcome, and retires the attempt.
 func (a *Attempt) finish(ctx context.Context, state record.State, result []byte) {
-	t, s := a.table, a.state
 	req, saved := a.ending(state, result)
-	done := make(chan struct{})
-	t.Tasks.Go(func() {
-		defer close(done)
+	a.finishWith(ctx, func() *lookup {
 		if !a.save(req, saved) || saved.State == record.Released {
-			saved = nil
+			return nil
 		}
-		t.update(a.Key, s, func() {
-			s.lookups++
-			s.attempt, s.found, s.foundBy = nil, saved, s.lookups
-		})
+		return saved
+	})
+}
+
+// finishWith saves in a goroutine of its own, which outlives a caller who has to go.
+func (a *Attempt) finishWith(ctx context.Context, save func() *lookup) {
+	done := make(chan struct{})
+	a.table.Tasks.Go(func() {
+		defer close(done)
+		a.retire(save())
 	})
 	select {
 	case <-done:
@@ -138,6 +147,15 @@ func (a *Attempt) finish(ctx context.Context, state record.State, result []byte)
 		case <-time.After(saveGrace):
 		}
 	}
+}
+
+// retire tells the key's other callers what the store now has, or nil if they must ask.
+func (a *Attempt) retire(saved *lookup) {
+	s := a.state
+	a.table.update(a.Key, s, func() {
+		s.lookups++
+		s.attempt, s.found, s.foundBy = nil, saved, s.lookups
+	})
 }
 
 // save reports whether the store now has the record.
@@ -155,6 +173,9 @@ func (a *Attempt) save(req record.SwapRequest, saved *lookup) bool {
 		a.Observer.LogError("tierlock: could not save the outcome of a Once attempt, so retries may get ErrOutcomeUnknown", res.Err)
 		if errors.Is(res.Err, errs.ErrUnavailable) {
 			a.saveLater(req, saved.State)
+		} else if saved.State == record.Done && errors.Is(res.Err, errors.ErrUnsupported) {
+			// The result may be too large. Retries need not wait a lease to hear so.
+			a.save(a.ending(record.Failed, nil))
 		}
 	case !res.Swapped:
 		a.Observer.LogError("tierlock: a rerun took over from a Once attempt, whose outcome is not saved", nil)

@@ -20,7 +20,7 @@ func (c *call) claim(ctx context.Context) (*Attempt, *lookup, error) {
 	a := &Attempt{Request: c.Request, table: t, state: s}
 	a.running = lookup{Record: record.Record{State: record.Running, Fingerprint: c.Fingerprint, Span: c.Span}, live: true}
 	rand.Read(a.running.Attempt[:])
-	a.claim = a.running.Encode()
+	a.encodeClaim()
 
 	began := t.now()
 	found, err := a.awaitClaim(ctx)
@@ -63,6 +63,16 @@ func (c *call) claim(ctx context.Context) (*Attempt, *lookup, error) {
 	return nil, nil, err
 }
 
+func (a *Attempt) encodeClaim() {
+	claim := a.running.Record
+	if a.Transactional && a.rerun {
+		claim.Result = []byte(record.TransactionalRerun)
+	} else if a.Transactional {
+		claim.Result = []byte(record.Transactional)
+	}
+	a.claim = claim.Encode()
+}
+
 var errCallerGone = errors.New("tierlock: the caller left during the claim")
 
 // awaitClaim runs writeClaim in a goroutine, so that the caller can leave.
@@ -90,8 +100,12 @@ func (a *Attempt) writeClaim() (*lookup, error) {
 	t := a.table
 	req, late := a.renewal(), false
 	req.Old = nil
+	swap := t.Store.Swap
+	if a.Transactional {
+		swap = t.Transactions.Claim
+	}
 	for {
-		res, sent := t.Store.Swap(req)
+		res, sent := swap(req)
 		if a.isWithdrawn() {
 			if res.Swapped { // perhaps after the withdrawal
 				a.withdraw()
@@ -118,12 +132,16 @@ func (a *Attempt) writeClaim() (*lookup, error) {
 		if found.Record, err = record.Decode(res.Data); err != nil {
 			return a.unreadable(err), nil
 		}
-		if found.State != record.Released && !a.mayRerun(found) {
+		if err := a.checkAlive(found); err != nil {
+			return nil, err
+		}
+		if found.State != record.Released && !a.mayTakeOver(found) {
 			return found, nil
 		}
-		if req.Old = res.Data; !a.takeOver(res.Data, found.State != record.Released) {
+		if !a.takeOver(res.Data, found.unknown()) {
 			return nil, errCallerGone
 		}
+		req.Old, req.New = res.Data, a.claim
 	}
 }
 
@@ -139,6 +157,7 @@ func (a *Attempt) takeOver(old []byte, rerun bool) bool {
 	defer a.table.mu.Unlock()
 	if !a.withdrawn {
 		a.replaces, a.rerun = old, rerun
+		a.encodeClaim()
 	}
 	return !a.withdrawn
 }

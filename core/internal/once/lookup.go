@@ -26,8 +26,11 @@ type lookup struct {
 
 // unknown reports whether an attempt began and will not report a result.
 func (l *lookup) unknown() bool {
-	return l.State == record.Failed || l.State == record.Running && !l.live
+	return l.State == record.Failed || l.State == record.Running && !l.live && !l.rolledBack()
 }
+
+// rolledBack reports whether a transactional attempt has died before its commit.
+func (l *lookup) rolledBack() bool { return !l.live && l.Mark() == record.Transactional }
 
 // A keyState is a key's state while calls are using it. The table's mutex guards it.
 type keyState struct {

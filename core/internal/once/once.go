@@ -4,7 +4,8 @@
 // A call first looks the key up (lookup.go). Duplicates within the process share one
 // question to the store, and need none while the attempt runs here. That question is
 // a claim (claim.go): it takes the key if it is free. The winner runs an attempt and
-// saves its outcome (attempt.go), and renews its lease meanwhile (renew.go).
+// saves its outcome (attempt.go), and renews its lease meanwhile (renew.go). A
+// transactional attempt saves its result together with its work (transaction.go).
 //
 // A time here is a Duration since [Config.Origin].
 package once
@@ -69,6 +70,8 @@ type Config struct {
 	Waiters    Waiters
 	Tasks      *tasks.Group
 
+	Transactions TransactionStore // nil if the store has none
+
 	// Neither of these may block or call the Table.
 	OnStart func() // an attempt has started, so Tick must be called regularly
 	OnIdle  func() // a key is no longer in use
@@ -103,6 +106,8 @@ type Request struct {
 	Await       time.Duration // how long to wait for a running attempt
 	Rerun       bool          // run again if an earlier outcome is unknown
 	Observer    Observer
+
+	Transactional bool // the attempt is for [Attempt.RunIn]
 }
 
 // A Replay is the result of an earlier attempt.
@@ -147,7 +152,7 @@ func (c *call) decide(ctx context.Context) (*Attempt, *lookup, error) {
 		switch {
 		case attempt != nil || err != nil:
 			return attempt, nil, err
-		case c.mayRerun(found):
+		case c.mayTakeOver(found):
 			continue // another caller's claim found this, and took nothing over
 		}
 		if err = c.refusal(found); c.Await == 0 || !errors.Is(err, errs.ErrBusy) {
@@ -159,8 +164,8 @@ func (c *call) decide(ctx context.Context) (*Attempt, *lookup, error) {
 	}
 }
 
-func (r *Request) mayRerun(found *lookup) bool {
-	return r.Rerun && found.err == nil && found.unknown() && found.Fingerprint == r.Fingerprint
+func (r *Request) mayTakeOver(found *lookup) bool {
+	return found.err == nil && found.Fingerprint == r.Fingerprint && (found.rolledBack() || r.Rerun && found.unknown())
 }
 
 var errRunning = errs.WithRetryAfter(fmt.Errorf("%w: an earlier attempt is still running", errs.ErrBusy), time.Second)

@@ -12,9 +12,14 @@ import (
 // those whose leases have run out. It reports whether any are left that need another tick.
 //
 // An attempt that has been told is still renewed. Its function may go on running,
-// and if the claim expired, another call would run beside it.
+// and if the claim expired, another call would run beside it. A transactional one is
+// not: it can no longer commit, so the sooner it is taken over, the better.
 func (t *Table) Tick() (running bool) {
-	due := make(map[string][]*Attempt)
+	type batch struct {
+		shard         string
+		transactional bool
+	}
+	due := make(map[batch][]*Attempt)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := t.now()
@@ -25,9 +30,9 @@ func (t *Table) Tick() (running bool) {
 		}
 		running = true
 		a.checkLeaseLocked(now)
-		if a.lease.StartRenewal(now) {
-			shard := t.Store.Shard(a.Key)
-			due[shard] = append(due[shard], a)
+		if (!a.lost || !a.Transactional) && a.lease.StartRenewal(now) {
+			b := batch{t.Store.Shard(a.Key), a.Transactional}
+			due[b] = append(due[b], a)
 		}
 	}
 	for _, attempts := range due {
@@ -36,13 +41,20 @@ func (t *Table) Tick() (running bool) {
 	return running
 }
 
-func (t *Table) renew(attempts []*Attempt) {
+func (t *Table) sendRenewals(attempts []*Attempt) []record.SwapResult {
+	if attempts[0].Transactional {
+		return t.keepAlive(attempts)
+	}
 	reqs := make([]record.SwapRequest, len(attempts))
 	for i, a := range attempts {
 		reqs[i] = a.renewal()
 	}
+	return t.Store.Renew(reqs)
+}
+
+func (t *Table) renew(attempts []*Attempt) {
 	sent := t.now()
-	results := t.Store.Renew(reqs)
+	results := t.sendRenewals(attempts)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -3,7 +3,7 @@
 // Version 1 is, in order: the version (1 byte), the state (1), the attempt's ID
 // (16), the SHA-256 of the fingerprint (32), the attempt's trace ID, span ID
 // and trace flags (25), the result (any length), and a big-endian CRC-32 (IEEE)
-// of all that (4).
+// of all that (4). A running attempt has its [Mark] in place of a result.
 package record
 
 import (
@@ -36,6 +36,27 @@ type Record struct {
 	Fingerprint [32]byte
 	Span        [25]byte
 	Result      []byte
+}
+
+// A Mark says what kind of attempt a running record stands for. A release that knows
+// of none ignores it, and takes the attempt's death for an unknown outcome.
+type Mark string
+
+// The marks of a claim. Any other counts as Unmarked.
+const (
+	Unmarked           Mark = ""
+	Transactional      Mark = "t" // nothing is committed while this record stands
+	TransactionalRerun Mark = "r" // likewise, but an earlier attempt's outcome is unknown
+)
+
+// Mark returns the mark of a running record.
+func (r *Record) Mark() Mark {
+	if r.State == Running {
+		if mark := Mark(r.Result); mark == Transactional || mark == TransactionalRerun {
+			return mark
+		}
+	}
+	return Unmarked
 }
 
 // Encode returns the stored form.
