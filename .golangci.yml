@@ -55,6 +55,10 @@ linters:
             - github.com/tierlock/tierlock/core/internal/errs$
             - github.com/tierlock/tierlock/core/internal/lease$
             - github.com/tierlock/tierlock/core/internal/rwqueue$
+        admission:
+          list-mode: strict
+          files: ["**/core/internal/admission/*.go", "!$test"]
+          allow: [time$]
         once:
           list-mode: strict
           files: ["**/core/internal/once/*.go", "!$test"]

@@ -1,153 +1,154 @@
 package core
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"log/slog"
+	"math"
+	"slices"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/errs"
+	"github.com/tierlock/tierlock/core/internal/admission"
 	"github.com/tierlock/tierlock/core/internal/keylock"
+	"github.com/tierlock/tierlock/core/internal/lease"
 )
 
-// waiterLimits counts everybody who waits in the process: for a lock, in a batch, or
-// for the result of a Once attempt.
-type waiterLimits struct {
-	perKey, total int
-	count         atomic.Int64
+// This file decides who may wait for a key. Callers of locks, permits and batches all
+// enter by admitLocked, and leave by leaveLocked. Package admission has the policy.
+
+var errShed = fmt.Errorf("%w: callers are giving up on this key, and this one would not be served in time", ErrOverloaded)
+
+// A waiter is a caller as admission sees it.
+type waiter struct {
+	ctx     context.Context
+	arrived time.Duration
+	wait    time.Duration // how long it waits, unless ctx ends first
 }
 
-// Admit counts one more waiter, who makes so many for its key, or refuses it.
-func (w *waiterLimits) Admit(forKey int) error {
-	err := w.excess(forKey, w.count.Add(1))
-	if err != nil {
-		w.Leave(1)
+// describe looks into w's context, which is not worth doing until callers give up.
+func (l *Locker) describe(w waiter) admission.Caller {
+	c := admission.Caller{Arrived: w.arrived, Limit: w.wait, MayLeave: w.ctx.Done() != nil}
+	if deadline, ok := w.ctx.Deadline(); ok {
+		c.Limit = min(c.Limit, max(w.arrived, deadline.Sub(l.started))-w.arrived)
+	}
+	return c
+}
+
+func (h *hold) waiter() waiter {
+	g := h.guard
+	return waiter{g.parent, h.Arrived, lease.After(g.holds[0].Arrived, g.wait) - h.Arrived}
+}
+
+func (h *hold) caller() admission.Caller { return h.guard.locker.describe(h.waiter()) }
+
+func (e *entry) service() admission.Service {
+	return admission.Service{Section: e.usage.meanHold, AtOnce: e.usage.limit}
+}
+
+// admitLocked counts w among the key's waiters, or says why it may not wait.
+func (e *entry) admitLocked(w waiter, now time.Duration) error {
+	q := &e.usage.queue
+	q.Arrive(e.waiters, now)
+	// One who has been waiting to hear from the store is first in the queue, and no newcomer.
+	if q.Shedding(now) && w.arrived == now && q.Refuses(e.locker.describe(w), e.waiters, e.service()) {
+		return errShed
+	}
+	err := e.locker.waiters.Admit(e.waiters + 1)
+	if err == nil {
+		e.waiters++
 	}
 	return err
 }
 
-func (w *waiterLimits) Leave(n int) { w.count.Add(int64(-n)) }
-
-func (w *waiterLimits) excess(forKey int, inAll int64) error {
+// leaveLocked ends the waits of n callers, of whom w came first. With no error they are served.
+func (e *entry) leaveLocked(n int, w waiter, err error, now time.Duration) {
+	e.locker.waiters.Leave(n)
+	e.waiters -= n
 	switch {
-	case forKey > w.perKey:
-		return fmt.Errorf("%w: the limit for one key is %d", ErrOverloaded, w.perKey)
-	case inAll > int64(w.total):
-		return fmt.Errorf("%w: the limit for all keys is %d", ErrOverloaded, w.total)
+	case err == nil:
+		e.usage.queue.Serve(n, now-w.arrived, now)
+	case errors.Is(err, ErrUnavailable), errors.Is(err, ErrLost): // the queue is not to blame
+	case errors.Is(err, ErrTimeout), errors.Is(err, context.Canceled):
+		e.gaveUpLocked(w, now)
 	}
-	return nil
 }
 
-// countWaiterLocked counts h, who has turned out to have somebody in its way. If that
-// is one too many, the last in its queue is refused, which is h unless others came
-// while it was waiting to hear from the store.
+// gaveUpLocked tells the policy of a caller who did not stay for its answer.
+func (e *entry) gaveUpLocked(w waiter, now time.Duration) {
+	l, key, q := e.locker, e.key, &e.usage.queue
+	known := q.Shedding(now)
+	if !l.shedding || !q.GiveUp(l.describe(w), now) {
+		return
+	}
+	if e.sweepHolds, e.sweepBatch = true, true; !known {
+		l.tasks.Go(func() {
+			l.telemetry.Log(slog.LevelWarn, "tierlock: a key is overloaded, so callers who would not be served in time are refused",
+				l.telemetry.KeyAttr(key), slog.Duration("gave_up_after", now-w.arrived))
+		})
+	}
+}
+
+// countWaiterLocked admits h, who has turned out to have somebody in its way. If there is
+// no room, the last in its queue is refused, which is h unless others came while it was
+// waiting to hear from the store.
 func (e *entry) countWaiterLocked(h *hold, now keylock.Now) {
 	h.blocked = true
-	e.contendedLocked()
-	limits, queue := &e.locker.waiters, e.machine.QueueOf(&h.Request)
+	e.contendedLocked(now.Time)
+	queue := e.machine.QueueOf(&h.Request)
 	var err error
 	switch {
 	case h.Outer != nil: // refusing it would only hold up the waiters outside
-		limits.count.Add(1)
-		err = limits.excess(queue.NumWaiters(), 0)
+		err = e.locker.waiters.admit(queue.NumWaiters(), math.MaxInt64)
 	case h.guard.forBatch && e.waiters > 0: // its callers are counted
 		return
 	default:
-		e.waiters++
-		err = limits.excess(e.waiters, limits.count.Add(1))
+		err = e.admitLocked(h.waiter(), now.Time)
 	}
 	if h.counted = true; err == nil {
 		return
 	}
 	for r := range queue.WaitersBackward() {
 		if r.Caller.counted {
+			r.Caller.counted = false // h has its place, if that is not h
 			e.machine.Withdraw(r, err, now)
 			return
 		}
 	}
 }
 
+// uncountWaiterLocked follows the grant or refusal of h.
 func (e *entry) uncountWaiterLocked(h *hold) {
-	if !h.counted {
-		return
+	switch {
+	case !h.counted:
+	case h.Outer != nil:
+		e.locker.waiters.Leave(1)
+	default:
+		e.leaveLocked(1, h.waiter(), h.Err, h.Decided)
 	}
-	if e.locker.waiters.Leave(1); h.Outer == nil {
-		e.waiters--
+}
+
+// sweepLocked refuses the waiters for locks and permits who have no chance.
+func (e *entry) sweepLocked(now keylock.Now) {
+	e.sweepHolds = false
+	queue := e.machine.Queue()
+	sweep := e.usage.queue.Sweep(queue.NumWaiters(), e.service(), now.Time)
+	var refused []*hold
+	for r := range queue.Waiters() {
+		if h := r.Caller; sweep.Refuses(h.caller()) && !h.guard.forBatch {
+			refused = append(refused, h)
+		}
+	}
+	// From the back, so that none of them is granted the key as those before it leave.
+	for _, h := range slices.Backward(refused) {
+		h.withdrawLocked(errShed, now)
 	}
 }
 
 // refusalLocked returns h's error as its caller gets it.
 func (e *entry) refusalLocked(h *hold) error {
 	if errors.Is(h.Err, ErrBusy) && !h.blocked {
-		e.contendedLocked()
+		e.contendedLocked(h.Decided)
 	}
 	return e.withEstimateLocked(h.Err, h.Decided)
-}
-
-// minRetryAfter is the estimate for a key of which nothing is known.
-const minRetryAfter = 10 * time.Millisecond
-
-// withEstimateLocked adds how long the present holder and queue should take, to an
-// error that is due to them.
-func (e *entry) withEstimateLocked(err error, now time.Duration) error {
-	contention := errors.Is(err, ErrBusy) || errors.Is(err, ErrTimeout) || errors.Is(err, ErrOverloaded)
-	if !contention || errors.Is(err, ErrUnavailable) {
-		return err
-	}
-	each, present := e.usage.meanHold, e.usage.meanHold
-	if since, busy := e.machine.BusySince(); busy {
-		present = max(present, now-since) // a long hold tends to go on
-	}
-	if each == 0 {
-		each = present
-	}
-	return errs.WithRetryAfter(err, max(minRetryAfter, present+each*time.Duration(e.machine.Queue().NumWaiters()/max(1, e.usage.limit))))
-}
-
-// usage is what is worth remembering about a key between uses. Only keys that
-// somebody had to wait for go to the pool, so the rest never pay for it.
-type usage struct {
-	grants, contended int64
-	meanHold          time.Duration // a moving average
-	limit             int           // of a semaphore's latest caller
-}
-
-// semaphorePrefix keeps a semaphore apart from the lock with its key, in the pool. A lock
-// whose key starts with it could only have its figures mixed up.
-const semaphorePrefix = "\x00semaphore\x00"
-
-func (e *entry) poolKey() string {
-	if e.space == semaphoreSpace {
-		return semaphorePrefix + e.key
-	}
-	return e.key
-}
-
-func (u *usage) held(d time.Duration) {
-	if u.meanHold == 0 {
-		u.meanHold = d
-	} else {
-		u.meanHold += (d - u.meanHold) / 8
-	}
-}
-
-// contendedLocked counts a caller who found the key taken. The first one brings in
-// what the pool remembers.
-func (e *entry) contendedLocked() {
-	if e.usage.contended++; e.usage.contended > 1 {
-		return
-	}
-	past, hit := e.locker.pool.Get(e.poolKey())
-	e.locker.telemetry.LookedUp(hit)
-	e.usage.grants += past.grants
-	e.usage.contended += past.contended
-	if past.meanHold != 0 {
-		e.usage.meanHold = past.meanHold
-	}
-}
-
-func (e *entry) saveUsageLocked() {
-	if e.usage.contended > 0 {
-		e.locker.pool.Put(e.poolKey(), e.usage, 1, e.locker.poolIdle)
-	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/tierlock/tierlock/core/internal/admission"
 	"github.com/tierlock/tierlock/core/internal/errs"
 	"github.com/tierlock/tierlock/core/internal/hooks"
 	"github.com/tierlock/tierlock/core/internal/keylock"
@@ -42,11 +43,9 @@ func (b batchHooks) Admit(c *hooks.Caller) error {
 	c.Arrived = now.Time
 	err := e.machine.OutageAt(now)
 	if err == nil {
-		err = l.waiters.Admit(e.waiters + 1)
+		err = e.admitLocked(batchWaiter(c), now.Time)
 	}
-	if err == nil {
-		e.waiters++
-		c.Counted = true
+	if c.Counted = err == nil; c.Counted {
 		return nil
 	}
 	defer e.tickLocked() // the entry may be new
@@ -56,12 +55,34 @@ func (b batchHooks) Admit(c *hooks.Caller) error {
 	return e.withEstimateLocked(err, now.Time)
 }
 
-func (b batchHooks) uncount(key string, n int) {
-	b.l.waiters.Leave(n)
-	b.l.table.with(lockSpace, key, func(e *entry) {
-		e.waiters -= n
+func batchWaiter(c *hooks.Caller) waiter {
+	return waiter{c.Context, c.Arrived, defaultWait(c.Context)}
+}
+
+// leave ends the waits of n callers, of whom c came first.
+func (b batchHooks) leave(n int, c *hooks.Caller, err error) {
+	b.l.table.with(lockSpace, c.Key, func(e *entry) {
+		e.leaveLocked(n, batchWaiter(c), err, b.l.clock())
 		e.tickLocked()
 	})
+}
+
+// sweep returns the sweep that is due among the callers for key, or nil.
+func (b batchHooks) sweep(key string) (refuse hooks.Sweep) {
+	b.l.table.with(lockSpace, key, func(e *entry) {
+		now := b.l.clock()
+		if e.sweepBatch && e.usage.queue.Shedding(now) {
+			sweep, estimate := e.usage.queue.Sweep(e.waiters, e.service(), now), e.freeInLocked(now)
+			refuse = func(c *hooks.Caller) error {
+				if c.Counted && sweep.Refuses(b.l.describe(batchWaiter(c))) {
+					return errs.WithRetryAfter(errShed, spread(estimate))
+				}
+				return nil
+			}
+		}
+		e.sweepBatch = false
+	})
+	return refuse
 }
 
 func (b batchHooks) WaitError(c *hooks.Caller) error {
@@ -81,16 +102,23 @@ func (b batchHooks) WaitError(c *hooks.Caller) error {
 
 func (b batchHooks) Finish(c *hooks.Caller, err error) {
 	until := c.Start.At
-	if c.Counted && !c.Start.Started {
-		b.uncount(c.Key, 1)
+	switch {
+	case !c.Counted:
+	case !c.Start.Started:
+		b.leave(1, c, err)
 		until = b.l.clock()
+	case c.Context.Err() != nil, c.Start.At-c.Arrived >= admission.MinWait && forNobody(c.Context):
+		b.l.table.with(lockSpace, c.Key, func(e *entry) {
+			e.gaveUpLocked(batchWaiter(c), b.l.clock())
+			e.tickLocked()
+		})
 	}
 	b.l.telemetry.BatchCallEnded(telemetry.BatchCall{
 		Name: c.Name, Span: c.Span, Batch: c.Start.Span, Queued: c.Counted, Started: c.Start.Started, Waited: until - c.Arrived, Err: err,
 	})
 }
 
-func (b batchHooks) Do(ctx context.Context, key, name string, take func(hooks.Start) []*hooks.Caller, run func(context.Context) error) (err error) {
+func (b batchHooks) Do(ctx context.Context, key, name string, take func(hooks.Start, hooks.Sweep) []*hooks.Caller, run func(context.Context) error) (err error) {
 	l := b.l
 	ctx, span := l.telemetry.StartBatch(ctx, key, name)
 	defer func() { l.telemetry.BatchEnded(span, err) }()
@@ -99,12 +127,12 @@ func (b batchHooks) Do(ctx context.Context, key, name string, take func(hooks.St
 		return err
 	}
 	return g.run(func(ctx context.Context) error {
-		callers := take(hooks.Start{Started: true, At: l.clock(), Span: span})
+		callers := take(hooks.Start{Started: true, At: l.clock(), Span: span}, b.sweep(key))
 		if len(callers) == 0 {
 			return nil
 		}
 		if callers[0].Counted { // one that is not is alone
-			b.uncount(key, len(callers))
+			b.leave(len(callers), callers[0], nil)
 		}
 		l.telemetry.BatchFilled(ctx, span, name, len(callers), func(i int) trace.Span { return callers[i].Span })
 		return run(ctx)

@@ -2,24 +2,46 @@ package core
 
 import "context"
 
-// Detach is [context.WithoutCancel] for work that must finish even if its caller
-// leaves. The end of ctx ends no wait and no section, but a Locker still sees it, and
-// so can tell when a key's queue has grown too long for its callers.
-func Detach(ctx context.Context) context.Context {
-	return context.WithValue(context.WithoutCancel(ctx), callerKey{}, callerOf(ctx))
+// Detach returns a context for work that must finish even if its caller leaves. It has the
+// values of ctx, and ends only with cancel, which must be called when the work is over.
+//
+// Unlike with [context.WithoutCancel], a Locker can still see that the caller has left, and
+// so can tell when a key is working for nobody. See [WithLoadShedding].
+func Detach(ctx context.Context) (_ context.Context, cancel context.CancelCauseFunc) {
+	d := &detached{caller: ctx}
+	d.Context, cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	return d, cancel
 }
 
-type callerKey struct{}
+type detached struct {
+	context.Context
+	caller context.Context
+}
 
-// callerOf returns the context that ends when the caller behind ctx has gone.
-func callerOf(ctx context.Context) context.Context {
-	if caller, ok := ctx.Value(callerKey{}).(context.Context); ok {
-		return caller
+type detachedKey struct{}
+
+func (d *detached) Value(key any) any {
+	if key == (detachedKey{}) {
+		return d
 	}
-	if hidden := hiddenContext(ctx); hidden != nil {
-		if caller, ok := hidden.Value(callerKey{}).(context.Context); ok {
-			return caller
-		}
+	return d.Context.Value(key)
+}
+
+// detachedFrom returns the innermost result of Detach behind ctx, unless its work is over.
+func detachedFrom(ctx context.Context) *detached {
+	d, _ := ctx.Value(detachedKey{}).(*detached)
+	if hidden := hiddenContext(ctx); d == nil && hidden != nil {
+		d, _ = hidden.Value(detachedKey{}).(*detached)
 	}
-	return ctx
+	if d == nil || d.Err() != nil {
+		return nil
+	}
+	return d
+}
+
+// forNobody reports whether ctx is that of detached work whose caller has left. The end of
+// any other context says nothing, since many callers cancel theirs once they have the key.
+func forNobody(ctx context.Context) bool {
+	d := detachedFrom(ctx)
+	return d != nil && (d.caller.Err() != nil || forNobody(d.caller))
 }

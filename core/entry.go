@@ -35,6 +35,9 @@ type keyState struct {
 	writes    int64         // exclusive grants, for those reads to compare
 	usage     usage
 	past      telemetry.PastHolders
+
+	// The waiters in the machine, and those of the next batch, are due for a sweep.
+	sweepHolds, sweepBatch bool
 }
 
 func newEntry(l *Locker, s *shard) *entry {
@@ -62,6 +65,10 @@ func (e *entry) nextCallLocked(now keylock.Now) (call bool) {
 			e.countWaiterLocked(h, now)
 			e.machine.Effects(e.applyLocked)
 		}
+	}
+	if e.sweepHolds {
+		e.sweepLocked(now)
+		e.machine.Effects(e.applyLocked)
 	}
 	next := e.machine.Next()
 	if next.Idle && e.waiters == 0 && e.readers == 0 {

@@ -18,7 +18,8 @@ var (
 	// store never answered, the error matches [ErrUnavailable] as well.
 	ErrTimeout = errs.ErrTimeout
 
-	// ErrOverloaded says that a limit of [WithMaxWaiters] is reached.
+	// ErrOverloaded says that a limit of [WithMaxWaiters] is reached, or that the
+	// caller would not have been served in time. See [WithLoadShedding].
 	ErrOverloaded = errs.ErrOverloaded
 
 	// ErrUnavailable says that the store cannot be reached. It wraps the cause.
@@ -57,6 +58,7 @@ var (
 
 // RetryAfter estimates how long to wait before repeating a call that failed
 // with [ErrBusy], [ErrTimeout], [ErrOverloaded] or [ErrUnavailable]. The
-// estimate comes from the key's queue and recent hold times or, in an outage,
-// from the time between probes. It reports false for any other error.
+// estimate is the time until the key's present waiters have been served or have
+// given up or, in an outage, the time between probes. After a time-out or overload
+// it is spread by a quarter either way. It reports false for any other error.
 func RetryAfter(err error) (time.Duration, bool) { return errs.RetryAfter(err) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/tierlock/tierlock/core/internal/errs"
 	"github.com/tierlock/tierlock/core/internal/hooks"
@@ -98,10 +99,7 @@ func (l *Locker) lock(ctx context.Context, g *Guard, c *lockConfig) (*Guard, err
 	g.locker, g.parent, g.enclosing = l, ctx, innermostGuard(ctx)
 	g.name, g.forBatch, g.trace = c.name, c.forBatch, l.telemetry.TraceLock(ctx)
 	if g.wait = c.wait; g.wait == 0 {
-		g.wait = hooks.DefaultWait
-		if _, ok := ctx.Deadline(); ok {
-			g.wait = lease.Never
-		}
+		g.wait = defaultWait(ctx)
 	}
 	for i := range g.holds {
 		h := &g.holds[i]
@@ -119,6 +117,14 @@ func (l *Locker) lock(ctx context.Context, g *Guard, c *lockConfig) (*Guard, err
 	}
 	g.begin(c.holdFor)
 	return g, nil
+}
+
+// defaultWait bounds a wait that no option does.
+func defaultWait(ctx context.Context) time.Duration {
+	if _, ok := ctx.Deadline(); ok {
+		return lease.Never
+	}
+	return hooks.DefaultWait
 }
 
 // lostEarly is the error for a guard that was lost before its caller got it.

@@ -30,6 +30,7 @@ type config struct {
 	poolIdle      time.Duration
 	keyWaiters    int
 	totalWaiters  int
+	shedding      bool
 	storeTimeout  time.Duration
 	recordBackend Backend
 	resultBytes   int64
@@ -65,6 +66,16 @@ func WithPool(size int, idle time.Duration) Option {
 // in all. The defaults are 10,000 and 100,000. The rest get [ErrOverloaded].
 func WithMaxWaiters(perKey, total int) Option {
 	return func(c *config) { c.keyWaiters, c.totalWaiters = perKey, total }
+}
+
+// WithLoadShedding says whether a key that is overloaded refuses, with [ErrOverloaded], the
+// callers who would not be served in time. It does by default. A key is overloaded while its
+// queue moves, newcomers arrive faster still, and waiters keep giving up near the front.
+// That is never so of a burst, or of a queue behind one long holder.
+//
+// Without it, sustained overload serves only callers who are about to give up.
+func WithLoadShedding(on bool) Option {
+	return func(c *config) { c.shedding = on }
 }
 
 // WithStoreTimeout sets how long the store has to answer before it counts as
@@ -130,6 +141,7 @@ func newConfig(namespace string, opts []Option) (config, error) {
 		poolIdle:     5 * time.Minute,
 		keyWaiters:   10_000,
 		totalWaiters: 100_000,
+		shedding:     true,
 		storeTimeout: 2500 * time.Millisecond,
 		resultBytes:  64 << 20,
 	}

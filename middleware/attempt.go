@@ -89,7 +89,7 @@ func (a *attempt) serveInside(x *exchange, sameRequest bool) {
 // parent still ends it, and so does the loss of a lock around it.
 func (a *attempt) detach(parent context.Context) (context.Context, func()) {
 	a.client = parent
-	ctx, cancel := context.WithCancelCause(core.Detach(parent))
+	ctx, cancel := core.Detach(parent)
 	stopWatching := context.AfterFunc(parent, func() {
 		if cause := context.Cause(parent); a.decided.CompareAndSwap(false, true) || errors.Is(cause, core.ErrLost) {
 			cancel(cause)

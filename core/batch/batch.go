@@ -79,7 +79,8 @@ func New[In, Out any](l *core.Locker, run func(ctx context.Context, key string, 
 //
 // Until that batch starts, Do waits and fails as [core.Locker.Lock] does: it waits
 // until ctx ends, or for 30 s if ctx has no deadline, and it counts against
-// [core.WithMaxWaiters]. After such an error, run has not seen the input.
+// [core.WithMaxWaiters] and is subject to [core.WithLoadShedding]. After such an
+// error, run has not seen the input.
 //
 // Do returns [core.ErrOutcomeUnknown] if ctx ends while the batch runs, or if run
 // panics or returns the wrong number of answers. If the lease was lost, it returns

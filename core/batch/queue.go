@@ -112,6 +112,21 @@ func (b *Batcher[In, Out]) takeLocked(q *queue[In, Out], n int) []*call[In, Out]
 	return taken
 }
 
+// sweepLocked refuses the callers who would not be served in time.
+func (b *Batcher[In, Out]) sweepLocked(q *queue[In, Out], sweep hooks.Sweep) {
+	for _, c := range q.calls {
+		if c.state != waiting {
+			continue
+		}
+		if c.err = sweep(&c.Caller); c.err != nil {
+			c.state = answered
+			b.removeLocked(q)
+			close(c.done)
+		}
+	}
+	q.compactLocked()
+}
+
 // expire ends the default waits that have run out, and sets the timer for the next.
 func (b *Batcher[In, Out]) expire(q *queue[In, Out]) {
 	b.mu.Lock()

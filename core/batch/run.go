@@ -38,7 +38,7 @@ func (b *Batcher[In, Out]) startBatch(ctx context.Context, q *queue[In, Out]) *b
 		var err error
 		defer func() { b.answer(q, t, err) }() // even after runtime.Goexit in run
 		err = b.hooks.Do(ctx, q.key, b.name,
-			func(start hooks.Start) []*hooks.Caller { return b.fill(q, t, start) },
+			func(start hooks.Start, sweep hooks.Sweep) []*hooks.Caller { return b.fill(q, t, start, sweep) },
 			func(ctx context.Context) error { return b.runAll(ctx, q.key, t) })
 	}()
 	return t
@@ -56,9 +56,12 @@ func growStack() {
 
 // fill moves callers from q to t, which now has the key. If some are left over,
 // the next batch queues for the key at once, and can have it by hand-off.
-func (b *Batcher[In, Out]) fill(q *queue[In, Out], t *batch[In, Out], start hooks.Start) []*hooks.Caller {
+func (b *Batcher[In, Out]) fill(q *queue[In, Out], t *batch[In, Out], start hooks.Start, sweep hooks.Sweep) []*hooks.Caller {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if sweep != nil {
+		b.sweepLocked(q, sweep)
+	}
 	t.calls = b.takeLocked(q, b.maxSize)
 	t.present = len(t.calls)
 	if q.next = nil; q.waiting > 0 {

@@ -38,11 +38,16 @@ type Batches interface {
 	// Do is Locker.Do for a batch, which waits until ctx ends and is not itself
 	// counted as a waiter. Once it has the key it calls take, and then run unless
 	// take returned nobody. take must copy the Start to each caller that it returns.
-	Do(ctx context.Context, key, name string, take func(Start) []*Caller, run func(context.Context) error) error
+	Do(ctx context.Context, key, name string, take func(Start, Sweep) []*Caller, run func(context.Context) error) error
 
 	// LogFault logs a fault of a batch's function, at a limited rate.
 	LogFault(message, key, name string, attrs ...slog.Attr)
 }
+
+// A Sweep is nil unless the key is overloaded. Then take must first show it every waiting
+// caller in order, and refuse those for whom it returns an error. It takes no mutex of core's
+// table, and so may be called under the Batcher's.
+type Sweep func(*Caller) error
 
 // A Caller is one call of Batcher.Do.
 type Caller struct {
