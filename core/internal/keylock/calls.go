@@ -20,7 +20,7 @@ const (
 	// queue makes hardly more calls than a short one. Without notices, a ticket that
 	// overslept its turn would leave the key idle, so it waits much less.
 	pollPerPlace         = time.Millisecond / 2
-	notifiedPollPerPlace = 50 * time.Millisecond
+	notifiedPollPerPlace = 100 * time.Millisecond
 
 	// keyOutage is how long a key counts as unavailable after a call for it failed
 	// while the store answered others, as when one node of a cluster is down.

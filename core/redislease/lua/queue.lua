@@ -3,7 +3,8 @@
 --   1|trace of the last holder to leave|watch|ticket;ticket;
 --
 -- A ticket is session:id,mode,epoch,expiry,trace. Its mode is x or s, and its
--- epoch is 0 while it waits. The watch is empty, or as in watch.lua.
+-- epoch is 0 while it waits. One that waits far back has no trace, which would double
+-- the length of a long queue. The watch is empty, or as in watch.lua.
 
 -- grant returns the epoch of a ticket whose turn has come. Without the counter the
 -- ticket is merely due: its session draws an epoch in another script, and confirms it.
@@ -57,7 +58,7 @@ local function advance(key, value, verb, arg, mode)
       and (verb ~= 'n' or epoch ~= '0' and epoch == ARGV[arg + 2])
       and (verb ~= 'c' or epoch ~= '0' or expiry == ARGV[arg + 3])
     if own then
-      found, trace = true, ARGV[arg + 1] ~= '' and ARGV[arg + 1] or trace
+      found, trace = true, (admitted or ahead < 32) and ARGV[arg + 1] ~= '' and ARGV[arg + 1] or trace
       stays = verb ~= 'r' and (admitted or verb ~= 'X' and verb ~= 'S')
       expiry, ends = lease_end_text, lease_end
     end
@@ -157,9 +158,9 @@ local function update_queue(key, value, verb, arg, force)
   -- An acquire whose ticket is not there adds it, unless it would wait and may not.
   local adds = mode and not found and (not answer or verb == mode)
   if adds then
-    local epoch = answer and '0' or grant(key)
+    local epoch, trace = answer and '0' or grant(key), answer and #record > 2048 and '' or ARGV[arg + 1]
     answer = answer or epoch ~= '0' and 'granted ' .. epoch or 'due ' .. lease_end_text
-    record = record .. name .. ',' .. mode .. ',' .. epoch .. ',' .. lease_end_text .. ',' .. ARGV[arg + 1] .. ';'
+    record = record .. name .. ',' .. mode .. ',' .. epoch .. ',' .. lease_end_text .. ',' .. trace .. ';'
     latest = latest > lease_end and latest or lease_end
   end
 
