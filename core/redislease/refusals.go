@@ -28,7 +28,7 @@ var wordings = []struct {
 	phrases []string
 }{
 	// These pass, though their text may say that something is disabled or not allowed.
-	{notRefused, []string{"misconf ", "readonly ", "denied redis", "denied valkey"}},
+	{notRefused, []string{"misconf ", "readonly ", "wrongpass ", "denied redis", "denied valkey"}},
 	{refusedForMemory, []string{"oom command"}},
 	{refusedSlots, []string{"crossslot", "cross-slot", "cross slot", "same slot", "same hash slot", "single slot", "same shard", "same node"}},
 	{refusedKey, []string{"no permissions to access", "can't access at least one of the keys"}},

@@ -50,7 +50,7 @@ func newSession(b *Backend, settings core.Settings) *session {
 		warnings: s.warnings,
 	}
 	if cluster, ok := b.client.(clusterClient); ok {
-		s.shards = &shardMap{cluster: cluster, names: s.names}
+		s.shards = &shardMap{slots: newSlotLoader(cluster, s.tasks), names: s.names}
 		sender.cluster, sender.shards = cluster, s.shards
 	}
 	sender.bySlot.Store(b.bySlot || s.shards != nil)
