@@ -231,6 +231,7 @@ type SwapResult struct {
 	// The rest describe the record that stood in the way, if not Swapped.
 	// One that the store itself cannot read has empty Data or, to say why, an
 	// Err that wraps both [ErrOutcomeUnknown] and [errors.ErrUnsupported].
+	// They may also be left out for a large record if Old equals New, as in a renewal.
 	Data []byte
 	Live bool
 	Keep time.Duration // how much longer it lasts, at least

@@ -28,7 +28,6 @@ const (
 // It connects only when Redis has just said that a ticket waits, so it makes
 // no attempts of its own in an outage.
 type listener struct {
-	client   redis.UniversalClient
 	channel  string
 	tasks    *tasks
 	warnings *warnings
@@ -47,13 +46,14 @@ type listener struct {
 }
 
 // keepListening notes that a ticket waits, and reports whether messages are arriving.
-func (l *listener) keepListening() bool {
+// If it connects, that is through client, whose server has just answered.
+func (l *listener) keepListening(client redis.UniversalClient) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.lastWaiter = time.Now()
 	if !l.running && !l.lastWaiter.Before(l.notBefore) {
 		l.notBefore = l.lastWaiter.Add(reconnectEvery)
-		l.running = l.tasks.start(l.run)
+		l.running = l.tasks.start(func() { l.run(client) })
 	}
 	return l.subscribed.Load()
 }
@@ -65,9 +65,9 @@ func (l *listener) lastWaiterAt() time.Time {
 }
 
 // run lasts for one connection.
-func (l *listener) run() {
+func (l *listener) run(client redis.UniversalClient) {
 	ctx, cancel := context.WithCancel(l.tasks.ctx)
-	sub := l.client.Subscribe(ctx)
+	sub := client.Subscribe(ctx)
 	var heard atomic.Bool
 	var pinger sync.WaitGroup
 	pinger.Go(func() {
@@ -84,7 +84,7 @@ func (l *listener) run() {
 	if l.running, l.failures = false, l.failures+1; wasSubscribed {
 		l.failures = 0
 	}
-	denied := l.failures >= maxFailures || refused(err)
+	denied := l.failures >= maxFailures || refusalOf(err) == refusedCommand || redis.HasErrorPrefix(err, "NOPERM")
 	if denied {
 		l.notBefore = time.Now().Add(retryDenied)
 	}
@@ -96,11 +96,6 @@ func (l *listener) run() {
 	if wasSubscribed {
 		l.onGap()
 	}
-}
-
-// refused reports whether Redis said that it lacks a command, or that the user may not run it.
-func refused(err error) bool {
-	return redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command")
 }
 
 func (l *listener) receive(ctx context.Context, sub *redis.PubSub, heard *atomic.Bool) error {

@@ -30,7 +30,7 @@ func (s *session) SetPermits(ctx context.Context, reqs []core.PermitRequest) []c
 			ahead := int(a.number)
 			results[i] = core.PermitResult{Ahead: ahead, AskWithin: time.Duration(a.millis) * time.Millisecond, Trace: a.text}
 			if ahead+req.Held+req.Wanted > req.Limit { // a session that never waits needs no subscription
-				results[i].Notifies = !s.warnings.publishDenied.Load() && s.listener.keepListening()
+				results[i].Notifies = s.notifies(ops[i].bucket)
 			}
 		}
 	}

@@ -7,11 +7,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/tierlock/tierlock/core"
 )
 
 // A session turns core's requests into ops, and their answers into results.
 type session struct {
+	client redis.UniversalClient
 	id     string
 	names  names
 	notify func(core.Notice)
@@ -34,6 +37,7 @@ var (
 
 func newSession(b *Backend, settings core.Settings) *session {
 	s := &session{
+		client:       b.client,
 		id:           settings.ID,
 		names:        newNames(b.prefix, settings.Namespace),
 		notify:       settings.Notify,
@@ -62,7 +66,6 @@ func newSession(b *Backend, settings core.Settings) *session {
 		tasks:    s.tasks,
 	}
 	s.listener = &listener{
-		client:    b.client,
 		channel:   s.names.channel(s.id),
 		tasks:     s.tasks,
 		warnings:  s.warnings,
@@ -102,7 +105,7 @@ func (s *session) acquire(ctx context.Context, req core.AcquireRequest, shared b
 	o := s.newOp(lockKind, req.Ticket.Key, acquireVerb(shared, req.Queue), ticketName(s.id, req.Ticket.ID), req.Trace)
 	o.ticket = req.Ticket
 	s.batcher.do(ctx, &o)
-	return s.acquireResult(&o.answer)
+	return s.acquireResult(&o)
 }
 
 func acquireVerb(shared, queue bool) verb {
@@ -118,13 +121,13 @@ func acquireVerb(shared, queue bool) verb {
 	}
 }
 
-func (s *session) acquireResult(a *answer) (core.AcquireResult, error) {
+func (s *session) acquireResult(a *op) (core.AcquireResult, error) {
 	if a.err != nil {
 		return core.AcquireResult{}, a.err
 	}
 	result := core.AcquireResult{Granted: a.status == statusGranted, Epoch: a.number, Trace: a.text}
 	if a.status == statusWaiting {
-		result.Notifies = !s.warnings.publishDenied.Load() && s.listener.keepListening()
+		result.Notifies = s.notifies(a.bucket)
 		result.AskWithin = time.Duration(a.millis) * time.Millisecond
 		var ahead string
 		if result.Trace, ahead, _ = strings.Cut(a.text, " "); ahead != "" {
@@ -134,13 +137,22 @@ func (s *session) acquireResult(a *answer) (core.AcquireResult, error) {
 	return result, nil
 }
 
+// notifies notes that a ticket waits in bucket, and reports whether its notice would arrive.
+func (s *session) notifies(bucket uint8) bool {
+	client := s.client
+	if s.shards != nil { // a cluster's client would choose any node, even one that is down
+		client = s.shards.masters[bucket].Load()
+	}
+	return !s.warnings.publishDenied.Load() && s.listener.keepListening(client)
+}
+
 func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldResult, error) {
 	o := s.newOp(lockKind, req.Acquire.Ticket.Key, verbYield,
 		ticketName(s.id, req.Release.Ticket.ID), req.Release.Trace,
 		string(rune(acquireVerb(req.Shared, req.Acquire.Queue))), ticketName(s.id, req.Acquire.Ticket.ID), req.Acquire.Trace)
 	o.ticket = req.Acquire.Ticket
 	s.batcher.do(ctx, &o)
-	result, err := s.acquireResult(&o.answer)
+	result, err := s.acquireResult(&o)
 	return core.YieldResult{Lost: o.lost, Acquire: result}, err
 }
 

@@ -61,6 +61,16 @@ func TestDocumentedACL(t *testing.T) {
 	})
 }
 
+// People have set this ACL, from the first release's manual, so no call may need more.
+func TestReleasedACL(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t, testredis.Config{})
+	server.Do(strings.Fields("ACL SETUSER tierlock on >PASSWORD ~tierlock:* &tierlock:* " +
+		"+eval +evalsha +get +mget +set +del +pttl +persist +time +publish +subscribe +ping +info +wait")...)
+	conform(t, asUser(t, server))
+	nothingWasDenied(t, server)
+}
+
 func TestDocumentedClusterACL(t *testing.T) {
 	t.Parallel()
 	acl := documentedACL(t)

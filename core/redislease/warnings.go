@@ -31,8 +31,8 @@ func (w *warnings) checkServer(policy string, mayPublish bool) {
 
 func (w *warnings) polling(cause string) {
 	w.pollingOnce.Do(func() {
-		w.logger.Warn("tierlock: this Redis user may not publish or subscribe, so waiters poll; "+
-			"allow &"+w.prefix+"tierlock:* +publish +subscribe +ping", "error", cause)
+		w.logger.Warn("tierlock: cannot publish or subscribe on this Redis, so waiters poll; "+
+			"the server must have these commands, and the ACL allow &"+w.prefix+"tierlock:* +publish +subscribe +ping", "error", cause)
 	})
 }
 
