@@ -27,6 +27,13 @@ func Lock(l *core.Locker, opts ...middleware.LockOption) gin.HandlerFunc {
 	return handler{middleware.NewLock(l, opts...)}.lock
 }
 
+// Limit lets at most n requests at a time, over all processes, reach each route or
+// each key of [middleware.WithKey]. It applies to every method, and a request that
+// gets no permit in time is a 429. It panics on a bad set-up.
+func Limit(l *core.Locker, n int, opts ...middleware.LockOption) gin.HandlerFunc {
+	return handler{middleware.NewLimit(l, n, opts...)}.lock
+}
+
 // Idempotent runs the handler once for each Idempotency-Key of each caller, and
 // replays its response to retries. Put it after authentication. It panics on a
 // bad set-up.

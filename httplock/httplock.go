@@ -21,6 +21,13 @@ func Lock(l *core.Locker, opts ...middleware.LockOption) func(http.Handler) http
 	return wrapper{policy: middleware.NewLock(l, opts...), locks: true}.wrap
 }
 
+// Limit lets at most n requests at a time, over all processes, reach each route or
+// each key of [middleware.WithKey]. It applies to every method, and a request that
+// gets no permit in time is a 429. It panics on a bad set-up.
+func Limit(l *core.Locker, n int, opts ...middleware.LockOption) func(http.Handler) http.Handler {
+	return wrapper{policy: middleware.NewLimit(l, n, opts...)}.wrap
+}
+
 // Idempotent runs the handler once for each Idempotency-Key of each caller, and
 // replays its response to retries. Put it after authentication. It panics on a
 // bad set-up.

@@ -63,7 +63,7 @@ type Route struct {
 // A RouteParam is one parameter of a [Route].
 type RouteParam struct{ Name, Value string }
 
-// A Policy is one Lock or Idempotent middleware, apart from any framework.
+// A Policy is one Lock, Limit or Idempotent middleware, apart from any framework.
 // It is safe for concurrent use.
 type Policy struct {
 	limits

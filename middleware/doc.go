@@ -1,7 +1,7 @@
 // Package middleware holds tierlock's HTTP policy: which key a request locks,
 // what an Idempotency-Key means, what is buffered and how a request is refused.
-// Applications take its options and pass them to Lock and Idempotent in package
-// ginlock, echolock, echolock/v5 or httplock, which behave alike.
+// Applications take its options and pass them to Lock, Limit and Idempotent in
+// package ginlock, echolock, echolock/v5 or httplock, which behave alike.
 //
 // A request goes through these steps: read the body, claim the idempotency key,
 // lock, run the handler into a buffer, unlock, save, write to the client. So a

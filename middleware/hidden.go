@@ -1,13 +1,10 @@
 package middleware
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"path"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/tierlock/tierlock/core"
 )
@@ -82,24 +79,6 @@ func (m *lock) serveHidden(x *exchange) error {
 			"put Lock on the inner router or its handlers, name the key with middleware.WithKey, or leave these requests out with middleware.WithSkip")
 	}
 	return nil
-}
-
-// acquireGuesses takes the longest key first. The short ones are common to many
-// resources, so a request must not hold them while it waits for its own.
-func (m *lock) acquireGuesses(s *scope, keys []string, opts []core.LockOption) (context.Context, error) {
-	ctx, began := context.Context(s), time.Now()
-	for _, key := range slices.Backward(keys) {
-		// The keys share one wait. Rounding leaves the store time to answer.
-		left := max(m.wait-time.Since(began).Truncate(100*time.Millisecond), 0)
-		opts[1+m.waitAt] = core.Wait(left) // the name comes before m.options
-		guard, err := m.locker.Lock(ctx, key, opts...)
-		if err != nil {
-			return nil, err
-		}
-		h := &hold{guard: guard, parent: ctx, guess: key}
-		s.holds, ctx = append(s.holds, h), h
-	}
-	return ctx, nil
 }
 
 // missed reports whether a request for the path sent was rewritten to a route

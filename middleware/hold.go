@@ -13,7 +13,7 @@ import (
 // Unlock frees the keys that Lock middleware holds for this request, so that
 // the rest of the handler, such as sending an e-mail, keeps nobody waiting. The
 // context stays alive, but no longer has the guard. Pass the request's context,
-// or Gin's c.
+// or Gin's c. The permits of Limit stay until the handler returns.
 //
 // It returns what [core.Guard.Unlock] does: [core.ErrLost] if the lease lapsed,
 // which also ends the context, and [core.ErrNotHeld] if nothing is held. Under
@@ -26,7 +26,7 @@ func Unlock(ctx context.Context) error {
 	var errs []error
 	for s := range innermost.all {
 		// A request that a handler makes to itself leaves that handler's lock alone.
-		if s.requestURI != innermost.requestURI {
+		if s.requestURI != innermost.requestURI || s.limiter != nil {
 			continue
 		}
 		for _, h := range slices.Backward(s.holds) {
@@ -44,7 +44,7 @@ func Unlock(ctx context.Context) error {
 // releaseExcept frees the keys of s early, apart from the guess keep, if any.
 func (s *scope) releaseExcept(keep string) {
 	for _, h := range slices.Backward(s.holds) {
-		if keep == "" || h.guess != keep {
+		if keep == "" || h.key != keep {
 			_ = h.release() // the Locker logs a failure, and a loss ends the context
 		}
 	}
@@ -56,12 +56,12 @@ func (s *scope) endHolds() {
 	}
 }
 
-// A hold is the context of a handler under Lock. It behaves as the guard's,
+// A hold is the context of a handler under Lock or Limit. It behaves as the guard's,
 // except that it survives an early release.
 type hold struct {
 	guard  *core.Guard
 	parent context.Context
-	guess  string // the key, if it is one that a hidden route could have
+	key    string // set for a permit, or a key that a hidden route could have
 
 	mu sync.Mutex
 	// own is made only when somebody waits on the context or releases early.

@@ -68,6 +68,10 @@ func lock(l *core.Locker, opts ...middleware.LockOption) layer {
 	return layer{ginlock.Lock(l, opts...), echolock.Lock(l, opts...), echo5lock.Lock(l, opts...), httplock.Lock(l, opts...)}
 }
 
+func limit(l *core.Locker, n int, opts ...middleware.LockOption) layer {
+	return layer{ginlock.Limit(l, n, opts...), echolock.Limit(l, n, opts...), echo5lock.Limit(l, n, opts...), httplock.Limit(l, n, opts...)}
+}
+
 func idempotentFor(l *core.Locker, caller middleware.Part, opts ...middleware.IdempotentOption) layer {
 	return layer{
 		ginlock.Idempotent(l, caller, opts...), echolock.Idempotent(l, caller, opts...),

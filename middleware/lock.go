@@ -18,8 +18,10 @@ const defaultWait = 5 * time.Second
 var errNoRoute = errors.New("the route is unknown, so there is no default key; " +
 	"wrap the ServeMux itself or a handler registered on it, or name the key with middleware.WithKey")
 
+// A lock is the policy of Lock, or of Limit.
 type lock struct {
 	*Policy
+	limit       int                                // of Limit
 	sources     []func(*Request) ([]string, error) // none means the default key
 	methods     []string                           // none means the unsafe ones
 	sharedReads bool
@@ -29,8 +31,7 @@ type lock struct {
 	rewritten   atomic.Bool // later middleware has been seen to change a route
 }
 
-// NewLock returns the policy behind each adapter's Lock. It panics on a bad set-up.
-func NewLock(l *core.Locker, opts ...LockOption) *Policy {
+func newLock(l *core.Locker, opts []LockOption) *lock {
 	m := &lock{Policy: newPolicy(l), options: []core.LockOption{core.Wait(defaultWait)}, wait: defaultWait}
 	for _, opt := range opts {
 		if opt == nil {
@@ -38,6 +39,12 @@ func NewLock(l *core.Locker, opts ...LockOption) *Policy {
 		}
 		opt.applyLock(m)
 	}
+	return m
+}
+
+// NewLock returns the policy behind each adapter's Lock. It panics on a bad set-up.
+func NewLock(l *core.Locker, opts ...LockOption) *Policy {
+	m := newLock(l, opts)
 	if err := l.Check(m.appendOptions(nil, http.MethodGet)...); err != nil {
 		panic(fmt.Sprintf("tierlock: change the options of Lock, or the back end: %v", err))
 	}
@@ -109,7 +116,10 @@ func (m *lock) serveLocked(x *exchange, keys []string) (status int, err error) {
 	// handler's to find.
 	x.body.fill(readAhead)
 	unwritten, err := m.run(x, keys)
-	if err != nil {
+	switch {
+	case err != nil && m.limit > 0:
+		return 0, limitRefusal(err, keys)
+	case err != nil:
 		return 0, lockRefusal(err, keys)
 	}
 	_ = x.response.send() // it fails only if the client has gone
@@ -142,8 +152,8 @@ func (m *lock) acquire(ctx context.Context, x *exchange, keys []string) (_ conte
 	defer x.pauseTimeouts().resume()
 	var guard *core.Guard
 	switch {
-	case x.scope.guessed:
-		return m.acquireGuesses(&x.scope, keys, opts)
+	case x.scope.guessed, m.limit > 0:
+		return m.acquireEach(&x.scope, keys, opts)
 	case len(keys) == 1:
 		guard, err = m.locker.Lock(ctx, keys[0], opts...)
 	default:
@@ -155,6 +165,32 @@ func (m *lock) acquire(ctx context.Context, x *exchange, keys []string) (_ conte
 	x.hold.guard, x.hold.parent = guard, ctx
 	x.scope.holds = append(x.holdRoom[:0], &x.hold)
 	return &x.hold, nil
+}
+
+// acquireEach takes guesses or permits one by one, from the last. Of guesses that is the
+// longest: the short ones are common to many resources, so a request must not hold them
+// while it waits for its own.
+func (m *lock) acquireEach(s *scope, keys []string, opts []core.LockOption) (context.Context, error) {
+	ctx, began := context.Context(s), time.Now()
+	for _, key := range slices.Backward(keys) {
+		// The keys share one wait. Rounding leaves the store time to answer.
+		left := max(m.wait-time.Since(began).Truncate(100*time.Millisecond), 0)
+		opts[1+m.waitAt] = core.Wait(left) // the name comes before m.options
+		guard, err := m.take(ctx, key, opts)
+		if err != nil {
+			return nil, err
+		}
+		h := &hold{guard: guard, parent: ctx, key: key}
+		s.holds, ctx = append(s.holds, h), h
+	}
+	return ctx, nil
+}
+
+func (m *lock) take(ctx context.Context, key string, opts []core.LockOption) (*core.Guard, error) {
+	if m.limit > 0 {
+		return m.locker.Acquire(ctx, key, m.limit, opts...)
+	}
+	return m.locker.Lock(ctx, key, opts...)
 }
 
 func lockRefusal(err error, keys []string) *Refusal {

@@ -10,13 +10,13 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-// A LockOption configures Lock. A bad one panics with what to change.
+// A LockOption configures Lock or Limit. A bad one panics with what to change.
 type LockOption interface{ applyLock(*lock) }
 
 // An IdempotentOption configures Idempotent. A bad one panics with what to change.
 type IdempotentOption interface{ applyIdempotent(*idempotent) }
 
-// An Option configures Lock or Idempotent.
+// An Option configures Lock, Limit or Idempotent.
 type Option interface {
 	LockOption
 	IdempotentOption
@@ -72,8 +72,8 @@ func WithKeys(f func(*Request) ([]string, error)) LockOption {
 	return lockOption(func(m *lock) { m.sources = append(m.sources, f) })
 }
 
-// WithWait sets how long a request waits for its lock before it gets a 409.
-// The default is 5 s; 0 refuses at once.
+// WithWait sets how long a request waits for its lock before it gets a 409, or
+// for its permit before it gets a 429. The default is 5 s; 0 refuses at once.
 func WithWait(d time.Duration) LockOption {
 	if d < 0 {
 		panic(fmt.Sprintf("tierlock: middleware.WithWait(%v): the wait must be 0 or more", d))
@@ -85,7 +85,7 @@ func WithWait(d time.Duration) LockOption {
 }
 
 // WithMethods sets the methods that take the lock. The default is all but GET,
-// HEAD, QUERY, OPTIONS and TRACE.
+// HEAD, QUERY, OPTIONS and TRACE, and for Limit it is all.
 func WithMethods(methods ...string) LockOption {
 	if len(methods) == 0 {
 		panic("tierlock: middleware.WithMethods got no methods, so nothing would be locked; name at least one")
@@ -102,7 +102,7 @@ func WithMethods(methods ...string) LockOption {
 
 // WithSharedReads makes GET, HEAD and QUERY take a shared lock: reads run
 // together, but never while a write does. The lock ends when the connection is
-// upgraded, as to a WebSocket.
+// upgraded, as to a WebSocket. It is not for Limit.
 func WithSharedReads() LockOption {
 	return lockOption(func(m *lock) { m.sharedReads = true })
 }

@@ -24,6 +24,7 @@ const (
 	CodeBodyTooLarge          = "body_too_large"          // 413
 	CodeIdempotencyKeyReused  = "idempotency_key_reused"  // 422
 	CodeTooManyWaiters        = "too_many_waiters"        // 429
+	CodeLimitReached          = "limit_reached"           // 429
 	CodeOutcomeUnknown        = "outcome_unknown"         // 500
 	CodeMisconfigured         = "misconfigured"           // 500
 	CodeBackendUnavailable    = "backend_unavailable"     // 503
@@ -42,6 +43,7 @@ var statusOf = map[string]int{
 	CodeBodyTooLarge:          http.StatusRequestEntityTooLarge,
 	CodeIdempotencyKeyReused:  http.StatusUnprocessableEntity,
 	CodeTooManyWaiters:        http.StatusTooManyRequests,
+	CodeLimitReached:          http.StatusTooManyRequests,
 	CodeOutcomeUnknown:        http.StatusInternalServerError,
 	CodeMisconfigured:         http.StatusInternalServerError,
 	CodeBackendUnavailable:    http.StatusServiceUnavailable,

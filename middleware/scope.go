@@ -15,9 +15,10 @@ type scope struct {
 	// requestURI tells this request from one that its handler makes to the same
 	// server with the same context.
 	requestURI string
-	holds      []*hold  // set by Lock; each is inside the one before it
-	attempt    *attempt // set by Idempotent
-	sentType   *string  // the client's Content-Type, if a JSON part replaced it
+	holds      []*hold      // set by Lock and Limit; each is inside the one before it
+	limiter    *core.Locker // set by Limit, whose holds are permits
+	attempt    *attempt     // set by Idempotent
+	sentType   *string      // the client's Content-Type, if a JSON part replaced it
 
 	guessed  bool        // there is a hold for each key that a hidden route could have
 	replaced atomic.Bool // an inner Lock has found the route

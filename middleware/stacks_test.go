@@ -37,7 +37,7 @@ var (
 
 func TestEveryAdapterPassesTheSuite(t *testing.T) {
 	eachStack(t, func(t *testing.T, s stack) {
-		adaptertest.Run(t, adaptertest.Harness[layer]{Lock: lock, Idempotent: idempotentFor, Build: s.router})
+		adaptertest.Run(t, adaptertest.Harness[layer]{Lock: lock, Limit: limit, Idempotent: idempotentFor, Build: s.router})
 	})
 }
 

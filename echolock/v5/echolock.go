@@ -23,6 +23,13 @@ func Lock(l *core.Locker, opts ...middleware.LockOption) echo.MiddlewareFunc {
 	return adapt(middleware.NewLock(l, opts...))
 }
 
+// Limit lets at most n requests at a time, over all processes, reach each route or
+// each key of [middleware.WithKey]. It applies to every method, and a request that
+// gets no permit in time is a 429. It panics on a bad set-up.
+func Limit(l *core.Locker, n int, opts ...middleware.LockOption) echo.MiddlewareFunc {
+	return adapt(middleware.NewLimit(l, n, opts...))
+}
+
 // Idempotent runs the handler once for each Idempotency-Key of each caller, and
 // replays its response to retries. Put it after authentication. It panics on a
 // bad set-up.

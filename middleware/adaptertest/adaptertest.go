@@ -4,6 +4,7 @@
 //	func TestAdapter(t *testing.T) {
 //		adaptertest.Run(t, adaptertest.Harness[web.Middleware]{
 //			Lock:       weblock.Lock,
+//			Limit:      weblock.Limit,
 //			Idempotent: weblock.Idempotent,
 //			Build: func(app adaptertest.App[web.Middleware]) http.Handler {
 //				router := web.New()
@@ -40,6 +41,8 @@ type Harness[M any] struct {
 	// Lock and Idempotent are the adapter's own functions.
 	Lock       func(*core.Locker, ...middleware.LockOption) M
 	Idempotent func(*core.Locker, middleware.Part, ...middleware.IdempotentOption) M
+	// Limit is too. If it is nil, its cases are left out.
+	Limit func(*core.Locker, int, ...middleware.LockOption) M
 	// Build returns a new router that serves the App.
 	Build func(App[M]) http.Handler
 }
@@ -83,6 +86,12 @@ func Run[M any](t *testing.T, h Harness[M]) {
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) { c.run(t, stack{h.build}) })
 	}
+	if h.Limit == nil {
+		return
+	}
+	for _, c := range limitCases {
+		t.Run(c.name, func(t *testing.T) { c.run(t, stack{h.build}) })
+	}
 }
 
 func (h Harness[M]) build(ls layers, rs routes) http.Handler {
@@ -92,6 +101,8 @@ func (h Harness[M]) build(ls layers, rs routes) http.Handler {
 		case l.outside != nil:
 		case l.caller != nil:
 			app.Middleware = append(app.Middleware, h.Idempotent(l.locker, *l.caller, l.idempotent...))
+		case l.limit > 0:
+			app.Middleware = append(app.Middleware, h.Limit(l.locker, l.limit, l.lock...))
 		default:
 			app.Middleware = append(app.Middleware, h.Lock(l.locker, l.lock...))
 		}

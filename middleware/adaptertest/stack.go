@@ -27,6 +27,7 @@ type layer struct {
 
 	locker     *core.Locker
 	lock       []middleware.LockOption
+	limit      int              // set for Limit
 	caller     *middleware.Part // set for Idempotent
 	idempotent []middleware.IdempotentOption
 }
@@ -43,6 +44,10 @@ func (s stack) serve(t *testing.T, ls layers, rs routes, opts ...func(*httptest.
 }
 
 func lock(l *core.Locker, opts ...middleware.LockOption) layer { return layer{locker: l, lock: opts} }
+
+func limit(l *core.Locker, n int, opts ...middleware.LockOption) layer {
+	return layer{locker: l, lock: opts, limit: n}
+}
 
 func idempotentFor(l *core.Locker, caller middleware.Part, opts ...middleware.IdempotentOption) layer {
 	return layer{locker: l, caller: &caller, idempotent: opts}
