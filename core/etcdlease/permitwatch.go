@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tierlock/tierlock/core"
@@ -125,7 +124,7 @@ func applyRevision(sem semaphore, own string, events []*clientv3.Event) (_ semap
 	}
 	before, byOthers := sem.room(i), true
 	for _, event := range events {
-		if sem, err = sem.apply((*mvccpb.Event)(event)); err != nil {
+		if sem, err = sem.apply(event); err != nil {
 			return nil, false, err
 		}
 		byOthers = byOthers && !strings.HasPrefix(string(event.Kv.Key), own)
