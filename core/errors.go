@@ -54,11 +54,15 @@ var (
 	// ErrOutcomeUnknown says that work may or may not have happened: an earlier
 	// [Locker.Once] attempt left no readable result, or a batch gave no answer.
 	ErrOutcomeUnknown = errs.ErrOutcomeUnknown
+
+	// ErrRolledBack says that the transaction of a [Transactional] call was not
+	// committed, as after a deadlock or a serialization failure. Call again.
+	ErrRolledBack = errs.ErrRolledBack
 )
 
 // RetryAfter estimates how long to wait before repeating a call that failed
-// with [ErrBusy], [ErrTimeout], [ErrOverloaded] or [ErrUnavailable]. The
-// estimate is the time until the key's present waiters have been served or have
+// with [ErrBusy], [ErrTimeout], [ErrOverloaded], [ErrUnavailable] or [ErrRolledBack].
+// The estimate is the time until the key's present waiters have been served or have
 // given up or, in an outage, the time between probes. After a time-out or overload
 // it is spread by a quarter either way. It reports false for any other error.
 func RetryAfter(err error) (time.Duration, bool) { return errs.RetryAfter(err) }

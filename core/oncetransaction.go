@@ -5,15 +5,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/errs"
 	"github.com/tierlock/tierlock/core/internal/once"
 	"github.com/tierlock/tierlock/core/internal/record"
 	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
-
-// ErrRolledBack says that the transaction of a [Transactional] call was not committed,
-// as after a deadlock or a serialization failure. The same call may be made again.
-var ErrRolledBack = errs.ErrRolledBack
 
 // Transactional commits the result in the same transaction as the work, so that both
 // exist or neither does. The records must be in the database that has the work, and

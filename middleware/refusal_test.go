@@ -42,3 +42,12 @@ func TestRefusalFor(t *testing.T) {
 		}
 	}
 }
+
+func TestRefusalForARollback(t *testing.T) {
+	for with, code := range map[error]string{
+		nil: middleware.CodeRolledBack, core.ErrLost: middleware.CodeRolledBack, core.ErrOutcomeUnknown: middleware.CodeOutcomeUnknown,
+	} {
+		r, _ := middleware.RefusalFor(errors.Join(core.ErrRolledBack, with))
+		rig.Want(t, fmt.Sprint("with ", with), r.Code, code)
+	}
+}

@@ -10,6 +10,9 @@
 // But renewals do need a free connection, and locks are lost if the application
 // keeps them all for seconds. So give this package a small pool of its own.
 //
+// The exception is [Backend.Tx], which commits a Once result together with the
+// application's work. Its Backend needs a pool that can do that work.
+//
 // A database does not announce a release, so a process that waits for a key asks
 // for it again, more often the nearer its turn is.
 package sqllease

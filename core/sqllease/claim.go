@@ -84,12 +84,13 @@ func (s *session) Alive(ctx context.Context, attempt string) (bool, error) {
 
 func (s *session) Evict(ctx context.Context, attempt string) error {
 	_, err := s.exec(ctx, statement{template: s.dialect.transactions().evict, args: labelArgs(attempt)})
-	switch {
-	case classify(err) == noThread:
+	switch classify(err) {
+	case noThread:
 		return nil
-	case errorCode(err) != "":
+	case notOwner, forbidden:
 		return fmt.Errorf("sqllease: the database user may not end another process's connection: let all processes connect as one user (%w): %w",
 			errors.ErrUnsupported, err)
+	default:
+		return err
 	}
-	return err
 }

@@ -35,6 +35,7 @@ const (
 	aborted  // an earlier statement has failed the transaction
 	noSavepoint
 	noThread // to kill
+	notOwner // of the thread to kill
 )
 
 // aboutOneRow reports whether a batch that failed so may work without one of its rows.
@@ -45,7 +46,7 @@ var failures = map[string]failure{
 	"40001": conflicted, "40P01": conflicted, "55P03": conflicted, // serialization, deadlock, lock_timeout
 	"1020": conflicted, "1213": conflicted, "1205": conflicted, // likewise
 	"3572":  conflicted, // NOWAIT
-	"25P02": aborted, "1305": noSavepoint, "1094": noThread,
+	"25P02": aborted, "1305": noSavepoint, "1094": noThread, "1095": notOwner,
 	"23505": createdMeanwhile, "42P07": createdMeanwhile, "42710": createdMeanwhile,
 	"42P01": noTable, "1146": noTable,
 	"3F000": noSchema, "1049": noSchema, "1046": noSchema,

@@ -16,6 +16,8 @@ import (
 var errEnded = fmt.Errorf("%w: sqllease: the transaction of Tx was ended before tierlock could commit it: "+
 	"remove any Commit and Rollback, deferred ones too; on MySQL, also statements that commit implicitly, and return at the first error", core.ErrOutcomeUnknown)
 
+var errSlowEnd = errors.New("sqllease: the database did not end the transaction in time")
+
 // A transaction is one attempt's, from before it begins until its connection is back in the pool.
 type transaction struct {
 	*session
@@ -165,7 +167,11 @@ func (t *transaction) write(ctx context.Context, req core.SwapRequest) error {
 }
 
 func (t *transaction) Rollback(ctx context.Context, cause error) error {
-	return t.end(ctx, func() error { return t.rollBack(t.check(ctx, cause)) })
+	err := t.end(ctx, func() error { return t.rollBack(t.check(ctx, cause)) })
+	if errors.Is(err, errSlowEnd) {
+		return fmt.Errorf("%w: %w", core.ErrRolledBack, err)
+	}
+	return err
 }
 
 // check returns an error if the transaction has ended or failed, for all that can be told.
@@ -228,7 +234,7 @@ func (t *transaction) end(ctx context.Context, finish func() error) error {
 		if t.dialect.transactions().restore == "" {
 			t.abort()
 		}
-		return errors.New("sqllease: the database did not end the transaction in time")
+		return errSlowEnd
 	}
 }
 

@@ -31,6 +31,16 @@ func TestGolden(t *testing.T) {
 	}
 }
 
+func TestOnlyAClaimHasAMark(t *testing.T) {
+	for stored, want := range map[string]Mark{
+		"rt": Transactional, "rr": TransactionalRerun, "r": Unmarked, "rtt": Unmarked, "dt": Unmarked, "ft": Unmarked,
+	} {
+		if r := (Record{State: State(stored[0]), Result: []byte(stored[1:])}); r.Mark() != want {
+			t.Errorf("%q has the mark %q, want %q", stored, r.Mark(), want)
+		}
+	}
+}
+
 func TestAnyDamageIsRefused(t *testing.T) {
 	data, _ := hex.DecodeString(golden)
 	for i := range data {

@@ -43,6 +43,9 @@ func TestTheReleaseAndThisCommitRunSideBySide(t *testing.T) {
 				}
 			})
 		}
+		if s.driver != "redis" {
+			t.Run("transactions", func(t *testing.T) { testTransactions(t, s, release) })
+		}
 	})
 }
 
