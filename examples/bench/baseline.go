@@ -47,11 +47,11 @@ func output(ctx context.Context, dir, program string, args ...string) (string, e
 }
 
 // withBaseline returns r with a twin from that commit for each of its subjects, if it is
-// a lock row. Older commits have no purchases.
+// a lock row. Older commits have no purchases or semaphores.
 func (r row) withBaseline(commit string) row {
 	all := slices.Clone(r.contenders)
 	for _, c := range r.contenders {
-		if c.Role == report.Subject && !r.load.Buy {
+		if c.Role == report.Subject && !r.load.Buy && r.load.Permits == 0 {
 			c.Role, c.commit = report.Baseline, commit
 			all = append(all, c)
 		}

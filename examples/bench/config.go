@@ -87,7 +87,7 @@ func list(names string) []string {
 	return strings.Fields(strings.ToLower(strings.ReplaceAll(names, ",", " ")))
 }
 
-var groups = map[string][]row{"all": published, "purchases": buyRows, "redis": redisRows, "stores": storeRows, "fleet": fleetRows, control.name: {control}}
+var groups = map[string][]row{"all": published, "purchases": buyRows, "redis": redisRows, "semaphores": permitRows, "stores": storeRows, "fleet": fleetRows, control.name: {control}}
 
 func rowNames() (names []string) {
 	for _, r := range published {

@@ -31,6 +31,8 @@ type workload struct {
 	Buy bool
 	// Fleet, if set, replaces all of the above with one process of many Lockers.
 	Fleet fleetLoad
+	// Permits, if set, is the limit of a semaphore that takes the lock's place. Stock is then one GET.
+	Permits int
 }
 
 // A row is a workload and the contenders that are compared on it.
@@ -147,7 +149,7 @@ var control = row{
 	contenders: []contender{{Library: libMutex, Role: report.Peer}},
 }
 
-var published = slices.Concat(buyRows, redisRows, storeRows, fleetRows)
+var published = slices.Concat(buyRows, redisRows, permitRows, storeRows, fleetRows)
 
 // swept returns r with every candidate setting for each of its peers.
 func (r row) swept() row {
@@ -158,6 +160,8 @@ func (r row) swept() row {
 			for _, pool := range pools {
 				all = append(all, c.withPool(pool))
 			}
+		case c.Library == libSortedSet:
+			all = append(all, sortedSetCandidates()...)
 		case c.Client != "":
 			for _, candidate := range candidates(r.load.Keys > 0, c.TwoTier) {
 				if candidate.name() == c.name() {
@@ -175,7 +179,7 @@ func (r row) swept() row {
 // heading is what a report knows of r before it has run.
 func (r row) heading() report.Heading {
 	return report.Heading{
-		Name: r.name, About: r.about, Target: r.target, Purchases: r.load.Buy, Fleet: r.load.Fleet != "",
+		Name: r.name, About: r.about, Target: r.target, Purchases: r.load.Buy, Fleet: r.load.Fleet != "", Permits: r.load.Permits > 0,
 		Size: english.Plural(r.load.Processes, "process", "") + " × " + english.Plural(r.load.Goroutines, "goroutine", ""),
 	}
 }

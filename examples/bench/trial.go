@@ -71,6 +71,10 @@ func (t trial) run(ctx context.Context) (report.Sample, error) {
 		return report.Sample{}, err
 	}
 	sample := summarize(tallies, elapsed, used, t.board.Overlaps())
+	if t.Load.Permits > 0 {
+		sample.MostInside = t.board.Room.Most()
+		sample.InUse = float64(t.board.Room.Used.Load()) / float64(elapsed) / float64(t.Load.Permits)
+	}
 	if t.books == nil {
 		return sample, nil
 	}

@@ -48,7 +48,7 @@ func work(ctx context.Context, arg string) (err error) {
 	if w.board, err = board.Map(w.Board); err != nil {
 		return err
 	}
-	w.stock = redis.NewClient(&redis.Options{Addr: w.Stock, PoolSize: w.Load.Goroutines})
+	w.stock = redis.NewClient(&redis.Options{Addr: w.Stock, PoolSize: w.callers()})
 	for i := range w.Load.Keys {
 		w.keys = append(w.keys, w.Namespace+":"+strconv.Itoa(i))
 	}
@@ -69,7 +69,7 @@ func work(ctx context.Context, arg string) (err error) {
 			}
 			time.AfterFunc(patience, giveUp)
 		}()
-		return json.NewEncoder(os.Stdout).Encode(drive(patient, w.board, w.Load.Goroutines, newTurn))
+		return json.NewEncoder(os.Stdout).Encode(drive(patient, w.board, w.callers(), newTurn))
 	})
 }
 
@@ -80,6 +80,8 @@ func (w *worker) open(ctx context.Context) (newTurn func(ctx context.Context, go
 	case w.Load.Buy:
 		buy, _, err := w.openPurchase(ctx)
 		return func(ctx context.Context, goroutine int) turn { return w.buyerTurn(ctx, buy, goroutine) }, err
+	case w.Load.Permits > 0:
+		return w.openSemaphore(ctx)
 	case w.Contender.Library == libTurns:
 		l.write = w.takingTurns()
 	default:

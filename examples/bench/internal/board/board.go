@@ -42,6 +42,8 @@ type Board struct {
 	Taken atomic.Bool
 	// Ports are those of the workers that serve HTTP.
 	Ports [MaxProcesses]atomic.Int32
+	// Room watches a semaphore.
+	Room Room
 }
 
 const size = int(unsafe.Sizeof(Board{}))

@@ -39,7 +39,7 @@ type bar struct {
 }
 
 func chart(rows []Row) ([]byte, error) {
-	rows = slices.DeleteFunc(slices.Clone(rows), func(r Row) bool { return r.Fleet })
+	rows = slices.DeleteFunc(slices.Clone(rows), func(r Row) bool { return r.Fleet || r.Permits })
 	var panels []panel
 	y := chartHead
 	for pair := range slices.Chunk(rows, 2) {

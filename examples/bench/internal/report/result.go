@@ -28,6 +28,10 @@ type Sample struct {
 	OfCore float64 `json:"redis_of_core,omitempty"`
 	// Overtaken counts a fleet's calls that were served after a later one.
 	Overtaken int64 `json:"overtaken,omitempty"`
+	// MostInside is the most sections of a semaphore that ran at once, and InUse the share
+	// of its permits' time that was spent in them.
+	MostInside int     `json:"most_inside,omitempty"`
+	InUse      float64 `json:"in_use,omitempty"`
 }
 
 // A Role is a contender's part in a comparison.
@@ -65,9 +69,11 @@ func (l Line) Overall() Sample {
 		Share:     median(l.Samples, func(s Sample) float64 { return s.Share }),
 		PerCommit: median(l.Samples, func(s Sample) float64 { return s.PerCommit }),
 		OfCore:    median(l.Samples, func(s Sample) float64 { return s.OfCore }),
+		InUse:     median(l.Samples, func(s Sample) float64 { return s.InUse }),
 	}
 	for _, s := range l.Samples {
 		o.Worst = max(o.Worst, s.Worst)
+		o.MostInside = max(o.MostInside, s.MostInside)
 		o.Errors += s.Errors
 		o.FirstError = cmp.Or(o.FirstError, s.FirstError)
 		o.Overlaps += s.Overlaps
@@ -141,6 +147,8 @@ type Target struct {
 	CPURatio float64
 	// OfCore bounds the share of a core that Redis uses for a fleet. Zero is no target.
 	OfCore float64
+	// Commands bounds a semaphore's Redis commands, as a ratio to the best peer's. Zero is no target.
+	Commands float64
 }
 
 // A Heading describes a row.
@@ -152,6 +160,8 @@ type Heading struct {
 	Purchases bool
 	// Fleet says that the row compares numbers of Lockers. It is in no summary or chart.
 	Fleet bool
+	// Permits says that the row compares semaphores. Nor is that in a summary or chart.
+	Permits bool
 }
 
 // A Row has a nil Result if it has not been measured.

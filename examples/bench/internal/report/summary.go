@@ -40,7 +40,7 @@ func summary(rows []Row, purchases bool, head []string, align string, middle fun
 	cells := [][]string{head}
 	for _, r := range rows {
 		switch {
-		case r.Purchases != purchases, r.Fleet:
+		case r.Purchases != purchases, r.Fleet, r.Permits:
 		case r.Result == nil:
 			cells = append(cells, append([]string{r.Name}, slices.Repeat([]string{pending}, len(head)-1)...))
 		default:

@@ -27,6 +27,9 @@ func (r Row) Section() string {
 	if r.Fleet {
 		return text + r.fleetTable()
 	}
+	if r.Permits {
+		return text + r.permitTable()
+	}
 	text += fmt.Sprintf("%s on %s, %s of %v.\n\n", r.Size, r.Server, english.Plural(r.Rounds, "round", ""), r.Duration)
 	head := []string{"lock", "settings", "sections/s", "±", "p99 wait", "worst wait"}
 	if r.Metered {
