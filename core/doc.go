@@ -1,5 +1,6 @@
 // Package core gives a service that runs as many processes one holder at a time
-// for each key ([Locker.Lock]) and one execution for each key ([Locker.Once]).
+// for each key ([Locker.Lock]), or at most N ([Locker.Acquire]), and one execution
+// for each key ([Locker.Once]).
 //
 // Callers queue for a key inside their process, and only the process queues in
 // the store, for a lease. While callers wait, each holder hands the lease to the

@@ -139,3 +139,19 @@ func ExampleLocker_Once() {
 	// "charge 1" true <nil>
 	// "" false tierlock: key was used with another fingerprint
 }
+
+func ExampleLocker_Acquire() {
+	ctx, locker := context.Background(), exampleLocker()
+	defer locker.Close(ctx)
+
+	for range 3 {
+		permit, err := locker.Acquire(ctx, "partner", 2, core.Wait(0))
+		if fmt.Println(err); err == nil {
+			defer permit.Unlock()
+		}
+	}
+	// Output:
+	// <nil>
+	// <nil>
+	// tierlock: key is busy
+}

@@ -63,7 +63,7 @@ var (
 func handlersFor(snippet string) string {
 	switch {
 	case strings.Contains(snippet, "ginlock."):
-		return "var auth, buy, transfer, createOrder gin.HandlerFunc\n"
+		return "var auth, buy, report, export, transfer, createOrder gin.HandlerFunc\n"
 	case strings.Contains(snippet, "echolock."), strings.Contains(snippet, "echo."):
 		return "var (e *echo.Echo; auth echo.MiddlewareFunc)\n"
 	}
