@@ -75,7 +75,11 @@ func (p *Proxy) forward(c *connPair, from, to net.Conn) {
 func (p *Proxy) awaitPassage(c *connPair, data []byte, request bool) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if delay := p.faults.delay; delay > 0 {
+	link := &p.faults.replyLink
+	if request {
+		link = &p.faults.requestLink
+	}
+	if delay := p.faults.delay + link.take(len(data)); delay > 0 {
 		p.mu.Unlock()
 		select {
 		case <-time.After(delay):

@@ -31,6 +31,23 @@ type faults struct {
 	refuse                    bool
 	delay                     time.Duration
 	replyLoss                 *replyLoss
+	requestLink, replyLink    link
+}
+
+// A link is one direction's bandwidth.
+type link struct {
+	rate int       // bytes a second, or zero for no limit
+	free time.Time // when all that it has been given will have passed
+}
+
+// take returns how long it is until size more bytes have passed.
+func (l *link) take(size int) time.Duration {
+	if l.rate == 0 {
+		return 0
+	}
+	wait := max(time.Until(l.free), 0) + time.Duration(size)*time.Second/time.Duration(l.rate)
+	l.free = time.Now().Add(wait)
+	return wait
 }
 
 // A replyLoss loses the reply to one request.
@@ -105,6 +122,12 @@ func (p *Proxy) LoseReply(text string) <-chan struct{} {
 
 // Delay holds back each piece of data for d, in each direction.
 func (p *Proxy) Delay(d time.Duration) { p.change(func() { p.faults.delay = d }) }
+
+// Throttle lets this many bytes a second through in each direction. All connections
+// share them, and take turns.
+func (p *Proxy) Throttle(bytesPerSecond int) {
+	p.change(func() { p.faults.requestLink.rate, p.faults.replyLink.rate = bytesPerSecond, bytesPerSecond })
+}
 
 // Reset breaks the open connections. New ones work.
 func (p *Proxy) Reset() { p.change(p.resetLocked) }

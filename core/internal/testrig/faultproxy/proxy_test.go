@@ -186,3 +186,17 @@ func TestRoutesNeverBypassTheProxy(t *testing.T) {
 		t.Error("dialled an address that has no route")
 	}
 }
+
+func TestThrottleIsSharedByConnections(t *testing.T) {
+	p, listener, client, server := start(t)
+	otherClient, otherServer := connect(t, p, listener)
+	p.Throttle(100)
+	began := time.Now()
+	send(t, client, "12345")
+	send(t, otherClient, "67890")
+	expect(t, server, "12345")
+	expect(t, otherServer, "67890")
+	if took := time.Since(began); took < 100*time.Millisecond {
+		t.Errorf("10 bytes passed in %v", took)
+	}
+}

@@ -108,10 +108,10 @@ func TestSuiteCatchesBrokenBackEnds(t *testing.T) {
 					return c.lock
 				},
 			}
-			if runIfWorker(t, h) {
+			if runIfWorker(t, h, nil) {
 				return
 			}
-			violations := newSuite(t, h, 1).runRound([]scenario{blackHole})
+			violations := newSuite(t, h, 1).runRound(func(r round) { r.run(blackHole) })
 			caught := slices.IndexFunc(violations, func(v violation) bool { return v.rule == c.want })
 			switch {
 			case caught >= 0:
@@ -120,5 +120,43 @@ func TestSuiteCatchesBrokenBackEnds(t *testing.T) {
 				t.Errorf("want %q, got %d violations:\n%s", c.want, len(violations), lines(violations))
 			}
 		})
+	}
+}
+
+// The lock is sound, but it has only the application's pool, and that is full.
+func TestSuiteCatchesTroubleThatSpreads(t *testing.T) {
+	t.Parallel()
+	var lock plainLock
+	h := Harness{
+		Lease:   troubleLease,
+		Without: []Mode{Shared, Optimistic, Once},
+		Start: func(t *testing.T) Store {
+			return Store{Addrs: []string{testredis.Start(t, testredis.Config{}).Addr}}
+		},
+		Connect: func(_ *testing.T, link Link) core.Backend {
+			lock.client = redis.NewClient(&redis.Options{Addr: link.Addrs[0], ContextTimeoutEnabled: true, PoolSize: 1})
+			return lock
+		},
+	}
+	fullPool := Trouble{Name: "full pool", Worker: func(ctx context.Context, _ *core.Locker) {
+		conn := lock.client.Conn()
+		defer conn.Close()
+		insist(func() error { return conn.Ping(context.Background()).Err() })
+		<-ctx.Done()
+	}}
+	if runIfWorker(t, h, []Trouble{fullPool}) {
+		return
+	}
+	var monitor *monitor
+	violations := newSuite(t, h, 1).runRound(func(r round) { monitor = r.monitor; r.runTrouble(fullPool) })
+	caught := counts{}
+	for _, v := range violations {
+		caught[string(v.rule)]++
+	}
+	// Refusals go on for as long as the trouble does, but a lease is lost only once, and a
+	// stall may come just then.
+	excusedLoss := slices.ContainsFunc(monitor.history.excusedFailures(), func(p probe) bool { return p.broken == leaseLost })
+	if t.Logf("caught %v", caught); caught[string(wronglyRefused)] == 0 || caught[string(leaseLost)] == 0 && !excusedLoss {
+		t.Errorf("want refusals and lost leases; the stalls were %v", monitor.history.stalls)
 	}
 }

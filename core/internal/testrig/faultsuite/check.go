@@ -21,7 +21,7 @@ func (h *history) check() (found []violation, staleRefused int) {
 		found = slices.Concat(found, h.checkOverlap(holds), h.checkTokens(holds, h.highest[key]), stale)
 		staleRefused += refused
 	}
-	return append(found, h.checkOnce()...), staleRefused
+	return slices.Concat(found, h.checkOnce(), h.checkSpread()), staleRefused
 }
 
 func violate(r rule, format string, earlier, later *hold) violation {

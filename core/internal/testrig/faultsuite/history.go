@@ -20,6 +20,8 @@ type history struct {
 	attempts []attempt        // in order of running
 	answers  []answer
 	losses   []period // when the store may have forgotten something
+	troubles []*troubleRecord
+	stalls   []period // when some process could not run
 }
 
 type period struct{ from, to moment }
@@ -79,6 +81,9 @@ const (
 	staleWrite     rule = "stale write accepted"
 	secondRun      rule = "second execution"
 	inventedResult rule = "result of no execution"
+	wronglyRefused rule = "untouched key refused"
+	leaseLost      rule = "untouched key's lease lost"
+	untested       rule = "trouble not put to the test"
 )
 
 func lines(violations []violation) string {

@@ -21,6 +21,8 @@ type Report struct {
 	Section moment // the moment of entry, which names a section
 	Trusted moment
 	Note    string
+	Use     Use
+	Broken  rule // by a probe, or empty
 }
 
 // A Reply is the monitor's answer to any call.
@@ -35,6 +37,7 @@ type Order struct {
 	Verb verb
 	Mode Mode
 	Keys []string
+	Name string // of a [Trouble], or of a set of probes
 }
 
 type verb int
@@ -45,6 +48,10 @@ const (
 	stopRandomWork
 	verify // take every lock, and resolve these Once keys
 	exit
+	startProbes
+	stopProbes
+	startTrouble // do a worker's part of it
+	stopTrouble
 )
 
 // A monitor records what workers report. Its exported methods are their calls.
@@ -72,6 +79,7 @@ type workerState struct {
 	pinned        []*hold // its latest pinned section
 	lossSignalled bool    // of that section's loss
 	succeeded     moment  // when its latest section that ended well began
+	heartbeat     moment  // the latest, while it probes
 }
 
 func startMonitor(h history, seed uint64, oncePrefix string) (*monitor, error) {

@@ -101,12 +101,14 @@ func TestCluster(t *testing.T) {
 				}},
 			}}
 		},
-		Connect: func(_ *testing.T, link faultsuite.Link) core.Backend {
-			options := &redis.ClusterOptions{Dialer: link.Routes.Dial}
-			for addr := range link.Routes {
-				options.Addrs = append(options.Addrs, addr)
-			}
-			return redislease.New(redis.NewClusterClient(options))
-		},
+		Connect: func(_ *testing.T, link faultsuite.Link) core.Backend { return redislease.New(clusterClient(link)) },
 	})
+}
+
+func clusterClient(link faultsuite.Link) *redis.ClusterClient {
+	options := &redis.ClusterOptions{Dialer: link.Routes.Dial}
+	for addr := range link.Routes {
+		options.Addrs = append(options.Addrs, addr)
+	}
+	return redis.NewClusterClient(options)
 }

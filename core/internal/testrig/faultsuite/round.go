@@ -17,8 +17,8 @@ type round struct {
 	monitor *monitor
 }
 
-// runRound injects the scenarios in a random order, and judges what happened.
-func (s *suite) runRound(scenarios []scenario) []violation {
+// runRound starts workers, injects faults, and judges what happened.
+func (s *suite) runRound(inject func(round)) []violation {
 	s.t.Helper()
 	s.rounds++
 	s.faultLog = nil
@@ -34,14 +34,15 @@ func (s *suite) runRound(scenarios []scenario) []violation {
 	r.await("every mode to succeed", func() bool {
 		return !slices.ContainsFunc(s.modes, func(m Mode) bool { return w.seen[string(m)] == 0 })
 	})
-	for _, i := range s.rand.Perm(len(scenarios)) {
-		r.run(scenarios[i])
-	}
+	inject(r)
 	r.finish()
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	violations, refused := w.history.check()
+	if excused := w.history.excusedFailures(); len(excused) > 0 {
+		w.seen["failures excused by a stall"] = len(excused)
+	}
 	w.seen["stale writes refused"] = refused
 	for name, count := range w.seen {
 		s.seen[name] += count
@@ -112,6 +113,14 @@ func (r round) order(s *workerSlot, o Order, what string) {
 	r.await(fmt.Sprintf("process %d to %s", s.id, what), func() bool { return worker.ordersDone > before })
 }
 
+// orderAll waits until every worker has carried out o.
+func (r round) orderAll(o Order, what string) {
+	r.t.Helper()
+	for i := range r.slots {
+		r.order(&r.slots[i], o, what)
+	}
+}
+
 // awaitService waits until every worker has completed a new section.
 func (r round) awaitService() {
 	r.t.Helper()
@@ -125,9 +134,7 @@ func (r round) awaitService() {
 // finish checks that every key is usable, by every worker, and ends the workers.
 func (r round) finish() {
 	r.t.Helper()
-	for i := range r.slots {
-		r.order(&r.slots[i], Order{Verb: stopRandomWork}, "end its calls")
-	}
+	r.orderAll(Order{Verb: stopRandomWork}, "end its calls")
 	var onceKeys []string
 	r.monitor.step(func(moment) { onceKeys = r.monitor.onceKeys })
 	for i := range r.slots {

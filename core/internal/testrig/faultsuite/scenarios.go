@@ -68,6 +68,14 @@ func (s *suite) scenarios() []scenario {
 	return scenarios
 }
 
+// runScenarios injects the scenarios in a random order.
+func (r round) runScenarios(scenarios []scenario) {
+	r.t.Helper()
+	for _, i := range r.rand.Perm(len(scenarios)) {
+		r.run(scenarios[i])
+	}
+}
+
 // run injects one scenario, and waits until every worker has recovered.
 func (r round) run(d scenario) {
 	r.t.Helper()

@@ -9,6 +9,17 @@
 // A round injects every kind of fault once, and then checks that every key is
 // usable. A run is one round, or as many as -faults.for asks. The seed fixes the
 // faults and each worker's choices, but not how the processes interleave.
+//
+// [Run] injects faults that may cost any caller its lock. [RunTroubles] injects those
+// that must stay where they are, and also checks that all else is served throughout.
+// That rule alone depends on speed, so it excuses what follows a stall of the machine.
+//
+// To add to the suite:
+//
+//   - a fault is a scenario in scenarios.go, a store's own [Fault], or a [Trouble];
+//   - random work is a [Mode], with a case in [worker.do];
+//   - work that a Trouble must not disturb is a [Use], with an entry in probes;
+//   - a check is a rule in history.go, and a function that [history.check] calls.
 package faultsuite
 
 import (
@@ -88,9 +99,13 @@ type Link struct {
 // test binary running the same test, and for a worker Run does the work.
 func Run(t *testing.T, h Harness) {
 	t.Helper()
-	if runIfWorker(t, h) {
-		return
+	if !runIfWorker(t, h, nil) {
+		runRounds(t, h, func(r round) { r.runScenarios(r.scenarios()) })
 	}
+}
+
+func runRounds(t *testing.T, h Harness, inject func(round)) {
+	t.Helper()
 	seed := *seedFlag
 	if seed == 0 && *forFlag > 0 {
 		seed = uint64(rand.Uint32())
@@ -99,7 +114,7 @@ func Run(t *testing.T, h Harness) {
 	t.Logf("-faults.seed=%d", s.seed)
 	began := time.Now()
 	for s.rounds == 0 || time.Since(began) < *forFlag {
-		if violations := s.runRound(s.scenarios()); len(violations) > 0 {
+		if violations := s.runRound(inject); len(violations) > 0 {
 			t.Fatalf("%d violations in round %d, starting with:\n%s\nThe round's faults:\n%s", len(violations), s.rounds,
 				lines(violations[:min(len(violations), 10)]), strings.Join(s.faultLog, "\n"))
 		}

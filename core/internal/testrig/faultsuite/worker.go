@@ -40,18 +40,23 @@ type workerConfig struct {
 // A worker is one process. It panics at anything unexpected, which fails the suite.
 type worker struct {
 	workerConfig
-	locker  *core.Locker
-	monitor *rpc.Client
+	locker   *core.Locker
+	monitor  *rpc.Client
+	troubles []Trouble
 }
 
 // runIfWorker does a worker's job and returns true, if this process is one.
-func runIfWorker(t *testing.T, h Harness) bool {
+func runIfWorker(t *testing.T, h Harness, troubles []Trouble) bool {
 	config, ok := testserver.Child[workerConfig](t)
 	if !ok {
 		return false
 	}
 	runtime.GOMAXPROCS(1) // see [worker.keepHolding]
-	locker, err := core.New("faults", h.Connect(t, config.Link), core.WithLease(config.Lease))
+	options := []core.Option{core.WithLease(config.Lease)}
+	if troubles != nil {
+		options = append(options, core.WithResultCache(0)) // a replay must reach the store
+	}
+	locker, err := core.New("faults", h.Connect(t, config.Link), options...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -60,7 +65,7 @@ func runIfWorker(t *testing.T, h Harness) bool {
 		t.Fatal(err)
 	}
 	defer monitor.Close()
-	(&worker{config, locker, monitor}).followOrders()
+	(&worker{config, locker, monitor, troubles}).followOrders()
 
 	ctx, cancel := context.WithTimeout(context.Background(), testserver.Patience)
 	defer cancel()
@@ -87,6 +92,7 @@ func (w *worker) followOrders() {
 		working.Go(func() { w.work(work, rand.New(rand.NewPCG(w.Seed, i))) })
 	}
 	unpinned := make(chan struct{})
+	var endProbes, endTrouble func()
 	for {
 		switch order := w.report("Next", Report{}).Order; order.Verb {
 		case pin:
@@ -102,6 +108,14 @@ func (w *worker) followOrders() {
 			working.Wait()
 		case verify:
 			w.verify(order.Keys)
+		case startProbes:
+			endProbes = w.startProbes(order.Name)
+		case stopProbes:
+			endProbes()
+		case startTrouble:
+			endTrouble = w.startTrouble(order.Name)
+		case stopTrouble:
+			endTrouble()
 		case exit:
 			return
 		}
