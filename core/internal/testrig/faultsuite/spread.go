@@ -82,14 +82,19 @@ func (h *history) checkSpread() (found []violation) {
 		if !trouble.over {
 			continue
 		}
-		probed, felt := map[Use]bool{}, false
+		probed, listed, felt := map[Use]bool{}, map[string]bool{}, false
 		for _, p := range trouble.probes {
 			if p.touched {
 				felt = felt || p.broken != ""
 				continue
 			}
 			probed[p.use] = probed[p.use] || p.overlaps(trouble.period)
-			if p.broken != "" && !h.stalledBefore(p.to) {
+			if p.broken == "" || h.stalledBefore(p.to) {
+				continue
+			}
+			// One cause fails many probes, so only the first of each kind is listed.
+			if kind := fmt.Sprint(p.use, p.broken); !listed[kind] {
+				listed[kind] = true
 				found = append(found, violation{p.broken, fmt.Sprintf("%s: process %d could not %s (%q) from %v to %v: %s",
 					trouble.name, p.process, p.use, p.key, p.from, p.to, p.err)})
 			}
