@@ -54,7 +54,7 @@ func (e *entry) admitLocked(w waiter, now time.Duration) error {
 	if q.Shedding(now) && w.arrived == now && q.Refuses(e.locker.describe(w), e.waiters, e.service()) {
 		return errShed
 	}
-	err := e.locker.waiters.Admit(e.waiters + 1)
+	err := e.locker.waiters.Admit(e.waiters + 1 - e.permitsInSightLocked())
 	if err == nil {
 		e.waiters++
 	}

@@ -49,6 +49,15 @@ func (l *Locker) permitConfig(limit int, opts []LockOption) (c lockConfig, err e
 
 func (g *Guard) isPermit() bool { return g.holds[0].Limit > 0 }
 
+// permitsInSightLocked counts the permits that may be free. So many waiters need nothing
+// but the store's answer, and are no queue.
+func (e *entry) permitsInSightLocked() int {
+	if e.machine.QueuedInStore() {
+		return 0
+	}
+	return max(0, e.usage.limit-e.machine.Queue().NumHolders())
+}
+
 // awaitWithdrawal waits until the store has forgotten a caller who found no permit free.
 // Until then its place counts against others, who could find the key busy for nothing.
 func (h *hold) awaitWithdrawal(ctx context.Context) {

@@ -148,6 +148,21 @@ func TestPermits(t *testing.T) {
 		mustUnlock(t, g)
 		wantPermits(t, a, 1, 1)
 	})
+	bubble(t, "that are free are not refused for a full queue", func(t *testing.T) {
+		link := linkTo(core.InProcess())
+		link.set(slowReply(time.Millisecond), false)
+		l := newLocker(t, link, core.WithMaxWaiters(1, 100))
+		var burst []*caller
+		for range 5 {
+			burst = append(burst, queueForPermit(l, 5))
+		}
+		pass(time.Second)
+		for _, c := range burst {
+			c.holds(t)
+		}
+		queueForPermit(l, 5).waits(t)
+		wantErr(t, queueForPermit(l, 5).returned(t), core.ErrOverloaded)
+	})
 	bubble(t, "come by polling if notices are lost", func(t *testing.T) {
 		store := core.InProcess()
 		link := linkTo(store)

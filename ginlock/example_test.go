@@ -59,3 +59,21 @@ func ExampleIdempotent() {
 	// order 1, replayed: ""
 	// order 1, replayed: "true"
 }
+
+func ExampleLimit() {
+	locker, err := core.New("shop", core.InProcess()) // or redislease.New(client)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer locker.Close(context.Background())
+
+	gin.SetMode(gin.ReleaseMode)
+	router := gin.New()
+	router.GET("/reports/:id", ginlock.Limit(locker, 20), func(*gin.Context) {
+		key := locker.Snapshot().Keys[0]
+		fmt.Println(key.Key, "has", key.Held, "of", key.Limit)
+	})
+
+	router.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/reports/7", nil))
+	// Output: /reports/:id has 1 of 20
+}

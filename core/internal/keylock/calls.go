@@ -257,13 +257,15 @@ func (k *Key[T]) Noticed(id uint64, epoch int64, holder string, now Now) (known 
 // MissedNotices says that notices may have been lost, so each ticket is sent again.
 func (k *Key[T]) MissedNotices(now Now) {
 	k.begin(now)
-	if s := k.semaphore; s != nil && s.wanted > 0 {
+	switch s := k.semaphore; {
+	case s == nil:
+		for i := range k.waiting {
+			t := &k.waiting[i]
+			t.noticed = t.id != 0
+			k.applyNotice(t)
+		}
+	case s.wanted > 0:
 		s.due = now.Time
-	}
-	for i := range k.waiting {
-		t := &k.waiting[i]
-		t.noticed = t.id != 0
-		k.applyNotice(t)
 	}
 	k.advance()
 }

@@ -163,6 +163,10 @@ var permitProcessEvents = []permitEvent{
 		when: func(w *permitWorld, _ int) bool { return w.procs[0].tickOwed },
 		do:   func(w *permitWorld, _ int) { w.tick(0) },
 	}, {
+		words: "%s hears that it may have missed notices", to: firstProcess, kind: fault, fault: badNotices,
+		when: func(w *permitWorld, _ int) bool { return w.procs[0].key.semaphore != nil },
+		do:   func(w *permitWorld, _ int) { w.procs[0].key.MissedNotices(w.now(0)); w.step(0) },
+	}, {
 		words: "%s finds that the store is down", to: firstProcess, kind: fault, fault: outages,
 		when: func(w *permitWorld, _ int) bool { return !w.procs[0].outage },
 		do:   func(w *permitWorld, _ int) { w.procs[0].outage, w.procs[0].tickOwed = true, true },
