@@ -79,19 +79,22 @@ func parseEntry(name string) (queueEntry, error) {
 }
 
 // blocker returns the name of the nearest ticket in queue that p must wait for,
-// or "" if there is none.
-func (p queueEntry) blocker(queue []string) (string, error) {
+// or "" if there is none, and how many tickets are ahead of p.
+func (p queueEntry) blocker(queue []string) (name string, ahead int, err error) {
 	nearest := queueEntry{sequence: -1}
 	for _, name := range queue {
 		other, err := parseEntry(name)
 		if err != nil {
-			return "", err
+			return "", 0, err
+		}
+		if other.sequence < p.sequence {
+			ahead++
 		}
 		if nearest.sequence < other.sequence && other.sequence < p.sequence && (!p.shared || !other.shared) {
 			nearest = other
 		}
 	}
-	return nearest.name, nil
+	return nearest.name, ahead, nil
 }
 
 func parseTrace(data []byte) string {

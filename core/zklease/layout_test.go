@@ -48,7 +48,7 @@ func TestBlocker(t *testing.T) {
 	} {
 		p, err := parseEntry(name)
 		must(t, err)
-		if got, err := p.blocker(queue); err != nil || got != want {
+		if got, _, err := p.blocker(queue); err != nil || got != want {
 			t.Errorf("%s waits for %q, %v; want %q", name, got, err, want)
 		}
 	}

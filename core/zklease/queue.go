@@ -64,7 +64,7 @@ func (z *zkSession) acquireNode(ctx context.Context, t *ticket, c acquireCall) (
 	case !c.Queue:
 		return waiting, z.remove(t)
 	}
-	waiting.Notifies, waiting.Trace = true, t.trace
+	waiting.Notifies, waiting.Ahead, waiting.Trace = true, t.ahead, t.trace
 	return waiting, nil
 }
 
@@ -169,12 +169,6 @@ func (z *zkSession) createQueue(t *ticket, c acquireCall) error {
 	return nil
 }
 
-// changedNothing reports whether err proves that a transaction changed nothing.
-func changedNothing(err error) bool {
-	return errors.Is(err, zk.ErrNoNode) || errors.Is(err, zk.ErrNodeExists) || errors.Is(err, zk.ErrNotEmpty) ||
-		errors.Is(err, zk.ErrNoAuth) || errors.Is(err, zk.ErrInvalidACL)
-}
-
 // makePath creates a persistent node, and only those ancestors that it lacks.
 func (z *zkSession) makePath(node string) error {
 	_, err := z.conn.Create(node, nil, zk.FlagPersistent, z.backend.acl)
@@ -257,7 +251,8 @@ func (z *zkSession) checkPosition(t *ticket, watch bool) error {
 			return core.ErrLost
 		}
 		t.alone = len(queue) == 1
-		blocker, err := t.node.blocker(queue)
+		blocker, ahead, err := t.node.blocker(queue)
+		t.ahead = ahead
 		switch {
 		case err != nil:
 			return err

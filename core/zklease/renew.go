@@ -42,12 +42,12 @@ func (z *zkSession) renew(ctx context.Context, reqs []core.RenewRequest) []error
 
 	for len(todo) > 0 {
 		batch := firstBatch(todo)
-		present, err := runCancellable(ctx, z, func() (present int, err error) {
+		checked, err := runCancellable(ctx, z, func() (checked checkResult, err error) {
 			err = z.retry(ctx, until, func() (err error) {
-				present, err = z.countPresent(batch)
+				checked, err = z.checkNodes(batch)
 				return err
 			})
-			return present, err
+			return checked, err
 		}, nil)
 		if err != nil {
 			err = wrap(err)
@@ -55,6 +55,10 @@ func (z *zkSession) renew(ctx context.Context, reqs []core.RenewRequest) []error
 				errs[r.index] = err
 			}
 			break
+		}
+		present := checked.present
+		if checked.refused != nil {
+			errs[batch[present].index] = wrap(checked.refused)
 		}
 		z.mu.Lock()
 		for _, r := range batch[:present] {
@@ -81,19 +85,28 @@ func firstBatch(todo []renewal) []renewal {
 	return todo
 }
 
-// countPresent returns how many nodes of batch come before the first that is
-// missing, where a transaction stops. A node is missing only if somebody
-// deleted it by hand.
-func (z *zkSession) countPresent(batch []renewal) (int, error) {
+// A checkResult says how far a transaction of checks got. It stops at the first node that
+// is missing or may not be read, which happens only if somebody has changed it by hand.
+type checkResult struct {
+	present int   // nodes before that one
+	refused error // why it may not be read
+}
+
+func (z *zkSession) checkNodes(batch []renewal) (checkResult, error) {
 	checks := make([]any, len(batch)) // as Multi wants them
 	for i, r := range batch {
 		checks[i] = &zk.CheckVersionRequest{Path: r.node.path, Version: anyVersion}
 	}
 	results, err := z.conn.Multi(checks...)
-	if i := slices.IndexFunc(results, func(r zk.MultiResponse) bool { return errors.Is(r.Error, zk.ErrNoNode) }); i >= 0 {
-		return i, nil
+	for i, r := range results {
+		switch {
+		case errors.Is(r.Error, zk.ErrNoNode):
+			return checkResult{present: i}, nil
+		case errors.Is(r.Error, zk.ErrNoAuth):
+			return checkResult{i, z.explain(r.Error)}, nil
+		}
 	}
-	return len(batch), err
+	return checkResult{present: len(batch)}, err
 }
 
 func repeat(err error, n int) []error { return slices.Repeat([]error{err}, n) }

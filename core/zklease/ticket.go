@@ -33,6 +33,7 @@ type ticket struct {
 	creating  bool      // a create was sent, and its outcome is not known
 	deleting  bool      // likewise a delete
 	alone     bool      // the queue had no other ticket when last seen
+	ahead     int       // tickets that were ahead of it then
 	confirmed time.Time // the start of the latest call whose write succeeded
 	trace     string    // of the ticket that this one last waited for
 	gone      bool      // removed from the zkSession

@@ -200,10 +200,8 @@ func (z *zkSession) retry(ctx context.Context, until time.Time, op func() error)
 		switch err := op(); {
 		case errors.Is(err, zk.ErrSessionExpired):
 			z.end(errExpired)
-		case errors.Is(err, zk.ErrNoAuth), errors.Is(err, zk.ErrInvalidACL):
-			return fmt.Errorf("%w: check WithAuth, WithACL and the access lists down to %s: %w", err, z.base, errors.ErrUnsupported)
 		case !interrupted(err):
-			return err
+			return z.explain(err)
 		}
 	}
 }
