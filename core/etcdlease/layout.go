@@ -54,7 +54,7 @@ func (n names) stamp(key string) string {
 	return n.root + "/stamp/" + url.PathEscape(key)
 }
 
-// A generation numbers a session's etcd leases. It has a fixed width and comes
+// A generation numbers a session's etcd leases, by when they end. It has a fixed width and comes
 // first in a ticket's value, so comparing values compares generations.
 type generation string
 
@@ -89,6 +89,7 @@ type position struct {
 	revision int64
 	ticket   *mvccpb.KeyValue // nil if it is not in the queue
 	blocker  *mvccpb.KeyValue // the nearest conflicting ticket ahead of it, if any
+	ahead    int              // how many tickets are ahead of it
 	trace    string           // that of the head of the queue
 }
 
@@ -103,6 +104,7 @@ func locate(queue []*mvccpb.KeyValue, revision int64, name, conflicting string) 
 			pos.ticket = kv
 			break
 		}
+		pos.ahead++
 		if strings.HasPrefix(string(kv.Key), conflicting) {
 			pos.blocker = kv
 		}

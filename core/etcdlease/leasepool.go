@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -19,22 +20,36 @@ import (
 // ticket would cost a round trip for each. So an etcd lease is granted for a
 // little longer than the Locker's, serves all calls that start within that
 // margin, and then runs out. A ticket lives on only by moving to a newer one.
+//
+// For a user other than root, each write makes etcd check the permission on every key
+// that its lease has already. So a lease that has [leaseKeys] is followed by another of
+// the same generation, which covers the same calls.
 type leasePool struct {
 	client clientv3.Lease
 	logger *slog.Logger
 	ttl    time.Duration // whole seconds
 	margin time.Duration // ttl less the Locker's lease
 
-	mutex   chan struct{} // guards the fields below; a channel, so that waiting ends with a context
-	current *etcdLease
-	granted uint64
+	warn sync.Once
+
+	mu          sync.Mutex
+	current     *etcdLease
+	keys        int // that may have been put on current
+	generations uint64
 }
+
+// leaseKeys is the most keys on an etcd lease, unless one transaction puts more there.
+const leaseKeys = 32
 
 // An etcdLease is one lease in etcd, as opposed to the Locker's lease on a key.
 type etcdLease struct {
-	id         clientv3.LeaseID
 	generation generation
-	requested  time.Time // etcd started the lease's clock no earlier than this
+	began      time.Time // etcd started the clock of no lease of this generation before then
+
+	// The first call that uses the lease has it granted, so a burst of calls waits for its
+	// leases all at once. granting is a channel, so that the wait ends with a context.
+	granting chan struct{}
+	id       clientv3.LeaseID // set once, under granting
 }
 
 func newLeasePool(client clientv3.Lease, settings core.Settings) *leasePool {
@@ -44,49 +59,69 @@ func newLeasePool(client clientv3.Lease, settings core.Settings) *leasePool {
 		logger: settings.Logger,
 		ttl:    ttl,
 		margin: ttl - settings.Lease,
-		mutex:  make(chan struct{}, 1),
 	}
 }
 
-// use calls fn with an etcd lease that lasts for the Locker's lease from now.
-// If somebody has revoked that one, it calls fn again with another.
-func (p *leasePool) use(ctx context.Context, fn func(*etcdLease) error) error {
+// use calls fn with an etcd lease that lasts for the Locker's lease from now, and has
+// room for that many keys. If somebody has revoked that one, it calls fn again with another.
+func (p *leasePool) use(ctx context.Context, keys int, fn func(*etcdLease) error) error {
 	start := time.Now()
-	l, err := p.get(ctx, start, nil)
-	if err != nil {
+	l := p.reserve(start, keys, nil)
+	if err := p.grant(ctx, l); err != nil {
 		return err
 	}
 	if err := fn(l); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		return err
 	}
-	if l, err = p.get(ctx, start, l); err != nil {
+	l = p.reserve(start, keys, l)
+	if err := p.grant(ctx, l); err != nil {
 		return err
 	}
 	return fn(l)
 }
 
-func (p *leasePool) get(ctx context.Context, start time.Time, revoked *etcdLease) (*etcdLease, error) {
+// reserve chooses the lease for a call's keys. It may not have been granted yet.
+func (p *leasePool) reserve(start time.Time, keys int, revoked *etcdLease) *etcdLease {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch l := p.current; {
+	case l == nil || start.Sub(l.began) > p.margin || revoked != nil && revoked.generation == l.generation:
+		p.generations++
+		p.current, p.keys = newLease(nthGeneration(p.generations), time.Now()), 0
+	case p.keys+keys > leaseKeys:
+		p.current, p.keys = newLease(l.generation, l.began), 0
+	}
+	p.keys += keys
+	return p.current
+}
+
+func newLease(g generation, began time.Time) *etcdLease {
+	return &etcdLease{generation: g, began: began, granting: make(chan struct{}, 1)}
+}
+
+// grant has etcd grant l, unless it has.
+func (p *leasePool) grant(ctx context.Context, l *etcdLease) error {
 	select {
-	case p.mutex <- struct{}{}:
-		defer func() { <-p.mutex }()
+	case l.granting <- struct{}{}:
+		defer func() { <-l.granting }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return ctx.Err()
 	}
-	if l := p.current; l != nil && l != revoked && start.Sub(l.requested) <= p.margin {
-		return l, nil
+	if l.id != clientv3.NoLease {
+		return nil
 	}
-	requested := time.Now()
 	resp, err := p.client.Grant(ctx, int64(p.ttl/time.Second))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	p.granted++
-	if ttl := time.Duration(resp.TTL) * time.Second; ttl > p.ttl && p.granted == 1 {
-		p.logger.WarnContext(ctx, "etcdlease: etcd's election timeout lengthens the lease, so a dead process keeps its keys for longer",
-			"asked", p.ttl, "granted", ttl)
+	if ttl := time.Duration(resp.TTL) * time.Second; ttl > p.ttl {
+		p.warn.Do(func() {
+			p.logger.WarnContext(ctx, "etcdlease: etcd's election timeout lengthens the lease, so a dead process keeps its keys for longer",
+				"asked", p.ttl, "granted", ttl)
+		})
 	}
-	p.current = &etcdLease{id: resp.ID, generation: nthGeneration(p.granted), requested: requested}
-	return p.current, nil
+	l.id = resp.ID
+	return nil
 }
 
 // put writes a ticket on l.

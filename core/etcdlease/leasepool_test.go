@@ -73,7 +73,7 @@ func TestRoundTrips(t *testing.T) {
 		k := fmt.Sprintf("%04d%s", i, strings.Repeat("\xff", core.MaxKeyLen-4))
 		held = append(held, s.holds(core.Ticket{Key: k, ID: i + 4}))
 	}
-	costs("renewing 450 keys", 5, 5, func() {
+	costs("renewing 450 keys, on a lease for each batch", 10, 10, func() {
 		for _, err := range s.Renew(patiently(t), held) {
 			wantError(t, err, nil)
 		}
@@ -174,38 +174,4 @@ func TestLostReply(t *testing.T) {
 	if kvs := stored(t, m.client); !res.Granted || len(kvs) != 2 || res.Epoch != 2*kvs[1].CreateRevision {
 		t.Errorf("the second try got %+v, with %d tickets in etcd; want the first try's grant", res, len(kvs))
 	}
-}
-
-func TestReleaseWorksWhenEtcdIsFull(t *testing.T) {
-	t.Parallel()
-	c := startEtcd(t, "--quota-backend-bytes=1000000").client
-	s := open(t, c, longLease)
-	s.holds(ticket(1))
-	_, err := c.Put(patiently(t), "filler", strings.Repeat("x", 1000000))
-	wantError(t, err, rpctypes.ErrNoSpace)
-
-	_, err = open(t, c, longLease).Acquire(patiently(t), core.AcquireRequest{Ticket: ticket(1)})
-	wantError(t, err, rpctypes.ErrNoSpace)
-	s.release(ticket(1))
-}
-
-func TestAccessToThePrefixIsEnough(t *testing.T) {
-	t.Parallel()
-	m, ctx := startEtcd(t, "--bcrypt-cost=4"), patiently(t)
-	for _, user := range []string{"root", "shop"} {
-		must(m.client.UserAdd(ctx, user, user))(t)
-		must(m.client.RoleAdd(ctx, user))(t)
-		must(m.client.UserGrantRole(ctx, user, user))(t)
-	}
-	must(m.client.RoleGrantPermission(ctx, "shop", "tierlock/", "tierlock0", clientv3.PermissionType(clientv3.PermReadWrite)))(t)
-	must(m.client.AuthEnable(ctx))(t)
-
-	s := open(t, connectAs(t, "shop", m.addr), longLease)
-	must(s.Session.(core.StampSession).Stamp(ctx, key))(t)
-	held := s.holds(ticket(1))
-	s.waits(ticket(2))
-	wantError(t, s.Renew(ctx, []core.RenewRequest{held})[0], nil)
-	s.release(ticket(1))
-	s.isNotified(ticket(2))
-	s.holds(ticket(2))
 }

@@ -17,13 +17,9 @@ var _ core.PermitSession = (*session)(nil)
 
 func (s *session) SetPermits(ctx context.Context, reqs []core.PermitRequest) []core.PermitResult {
 	results := make([]core.PermitResult, len(reqs))
-	inBatches(len(reqs), permitBatch, func(from, to int) {
-		if err := s.setPermits(ctx, reqs[from:to], results[from:to]); err != nil {
-			for i := from; i < to; i++ {
-				results[i] = core.PermitResult{Err: fmt.Errorf("etcdlease: set permits: %w", err)}
-			}
-		}
-	})
+	inBatches(len(reqs), permitBatch,
+		func(from, to int) error { return s.setPermits(ctx, reqs[from:to], results[from:to]) },
+		func(i int, err error) { results[i] = core.PermitResult{Err: s.explain("set permits", err)} })
 	return results
 }
 
@@ -32,7 +28,7 @@ func (s *session) setPermits(ctx context.Context, reqs []core.PermitRequest, res
 	if len(reqs) == 1 && removes(reqs[0]) { // needs no lease
 		return s.writePermits(ctx, nil, reqs, results)
 	}
-	return s.leases.use(ctx, func(l *etcdLease) error {
+	return s.leases.use(ctx, len(reqs), func(l *etcdLease) error {
 		// As for a lock, a waiter whose ticket is up to date needs only a read.
 		if req := reqs[0]; len(reqs) == 1 && s.notifier.watchesPermits(req) {
 			resp, err := s.kv.Txn(ctx).Then(s.names.readSemaphore(req.Ticket.Key)).Commit()

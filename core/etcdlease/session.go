@@ -3,7 +3,6 @@ package etcdlease
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -36,7 +35,7 @@ func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (c
 
 func (s *session) acquire(ctx context.Context, req core.AcquireRequest, m mode) (core.AcquireResult, error) {
 	var pos position
-	err := s.leases.use(ctx, func(l *etcdLease) (err error) {
+	err := s.leases.use(ctx, 1, func(l *etcdLease) (err error) {
 		if s.notifier.isWaiting(req.Ticket) {
 			// A waiter whose lease is fresh needs only a read, so a change
 			// of holder costs one write to disk instead of two.
@@ -52,7 +51,7 @@ func (s *session) acquire(ctx context.Context, req core.AcquireRequest, m mode) 
 		pos, err = s.removeIfBlocked(ctx, pos, req.Ticket, m)
 	}
 	if err != nil {
-		return core.AcquireResult{}, fmt.Errorf("etcdlease: acquire: %w", err)
+		return core.AcquireResult{}, s.explain("acquire", err)
 	}
 	return s.finishAcquire(req.Ticket, m, pos), nil
 }
@@ -106,7 +105,7 @@ func (s *session) removeIfBlocked(ctx context.Context, pos position, t core.Tick
 func (s *session) finishAcquire(t core.Ticket, m mode, pos position) core.AcquireResult {
 	if pos.ticket != nil && pos.blocker != nil {
 		s.notifier.watchBlocker(t, pos)
-		return core.AcquireResult{Notifies: true, Trace: pos.trace}
+		return core.AcquireResult{Notifies: true, Ahead: pos.ahead, Trace: pos.trace}
 	}
 	s.notifier.unwatch(t)
 	if pos.ticket == nil {
@@ -119,7 +118,7 @@ func (s *session) Release(ctx context.Context, req core.ReleaseRequest) error {
 	s.notifier.unwatch(req.Ticket)
 	resp, err := s.kv.Txn(ctx).Then(s.remove(req.Ticket)...).Commit()
 	if err != nil {
-		return fmt.Errorf("etcdlease: release: %w", err)
+		return s.explain("release", err)
 	}
 	if !removed(resp) {
 		return core.ErrLost
@@ -146,7 +145,7 @@ func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldR
 
 	s.notifier.unwatch(req.Release.Ticket)
 	var res core.YieldResult
-	err := s.leases.use(ctx, func(l *etcdLease) error {
+	err := s.leases.use(ctx, 1, func(l *etcdLease) error {
 		pos, resp, err := s.enqueue(ctx, l, req.Acquire, m, s.remove(req.Release.Ticket)...)
 		if err != nil {
 			return err
@@ -155,7 +154,7 @@ func (s *session) Yield(ctx context.Context, req core.YieldRequest) (core.YieldR
 		return nil
 	})
 	if err != nil {
-		return res, fmt.Errorf("etcdlease: yield: %w", err)
+		return res, s.explain("yield", err)
 	}
 	return res, nil
 }

@@ -2,7 +2,6 @@ package etcdlease
 
 import (
 	"context"
-	"fmt"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
@@ -14,7 +13,7 @@ import (
 
 func (s *session) Stamp(ctx context.Context, key string) (stamp int64, err error) {
 	marker := s.names.stamp(key)
-	err = s.leases.use(ctx, func(l *etcdLease) error {
+	err = s.leases.use(ctx, 1, func(l *etcdLease) error {
 		onOtherLease := clientv3.Compare(clientv3.LeaseValue(marker), "!=", l.id)
 		resp, err := s.kv.Txn(ctx).If(createdAt(s.names.conflicting(key, shared), 0).WithPrefix()).Then(
 			when(onOtherLease, clientv3.OpPut(marker, "", clientv3.WithLease(l.id))),
@@ -29,7 +28,7 @@ func (s *session) Stamp(ctx context.Context, key string) (stamp int64, err error
 		return nil
 	})
 	if err != nil {
-		return 0, fmt.Errorf("etcdlease: stamp: %w", err)
+		return 0, s.explain("stamp", err)
 	}
 	return stamp, nil
 }
@@ -37,7 +36,7 @@ func (s *session) Stamp(ctx context.Context, key string) (stamp int64, err error
 func (s *session) Validate(ctx context.Context, key string, stamp int64) (bool, error) {
 	resp, err := s.kv.Get(ctx, s.names.stamp(key))
 	if err != nil {
-		return false, fmt.Errorf("etcdlease: validate: %w", err)
+		return false, s.explain("validate", err)
 	}
 	return len(resp.Kvs) == 1 && resp.Kvs[0].CreateRevision == stamp, nil
 }
