@@ -66,5 +66,6 @@ func (b *Backend) Open(settings core.Settings) (core.Session, error) {
 		names:    newNames(b.prefix, settings),
 		leases:   newLeasePool(b.client, settings),
 		notifier: newNotifier(b.client, settings),
+		acquires: make(chan struct{}, maxAcquires),
 	}, nil
 }

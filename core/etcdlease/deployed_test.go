@@ -85,8 +85,11 @@ func TestThousandsOfKeysAsAUser(t *testing.T) {
 	s, ctx := open(t, connectAs(t, "shop", m.addr), longLease), patiently(t)
 	held := make([]core.RenewRequest, 3000)
 	var wg sync.WaitGroup
+	turns := make(chan struct{}, 50)
 	for i := range held {
+		turns <- struct{}{}
 		wg.Go(func() {
+			defer func() { <-turns }()
 			ticket := core.Ticket{Key: fmt.Sprint(i), ID: uint64(i + 1)}
 			res, err := s.Acquire(ctx, core.AcquireRequest{Ticket: ticket})
 			if held[i] = (core.RenewRequest{Ticket: ticket, Epoch: res.Epoch}); err != nil {

@@ -17,7 +17,12 @@ type session struct {
 	names    names
 	leases   *leasePool
 	notifier *notifier
+	acquires chan struct{} // one element for each in flight
 }
+
+// maxAcquires keeps most of a burst of calls in this process. There it holds up no renewal,
+// and a call whose time runs out has cost etcd nothing.
+const maxAcquires = 256
 
 var (
 	_ core.SharedSession = (*session)(nil)
@@ -34,6 +39,12 @@ func (s *session) AcquireShared(ctx context.Context, req core.AcquireRequest) (c
 }
 
 func (s *session) acquire(ctx context.Context, req core.AcquireRequest, m mode) (core.AcquireResult, error) {
+	select {
+	case s.acquires <- struct{}{}:
+		defer func() { <-s.acquires }()
+	case <-ctx.Done():
+		return core.AcquireResult{}, s.explain("acquire", ctx.Err())
+	}
 	var pos position
 	err := s.leases.use(ctx, 1, func(l *etcdLease) (err error) {
 		if s.notifier.isWaiting(req.Ticket) {
