@@ -20,8 +20,8 @@ import (
 
 // A fleet row compares tierlock with itself: its contenders are numbers of Lockers.
 var fleetRows = []row{
-	fleetRow("once", "each Locker takes one key once, for 1 ms", stores.Redis, fleetOnce, report.Target{CPURatio: 3}, 50, 1000, 5000),
-	fleetRow("loop", "each Locker takes one key again and again, for 1 ms", stores.Redis, fleetLoop, report.Target{CPURatio: 3}, 50, 1000, 5000),
+	fleetRow("once", "each Locker takes one key once, for 1 ms", stores.Redis, fleetOnce, report.Target{CPURatio: 3}, 50, 1000, 2500),
+	fleetRow("loop", "each Locker takes one key again and again, for 1 ms", stores.Redis, fleetLoop, report.Target{CPURatio: 3}, 50, 1000, 2500),
 	fleetRow("wait", "each Locker waits for a key that stays held", stores.Redis, fleetWait, report.Target{OfCore: 0.05}, 500),
 	fleetRow("etcd", "fleet-loop, on etcd", stores.Etcd, fleetLoop, report.Target{}, 10, 200),
 	fleetRow("zookeeper", "fleet-loop, on ZooKeeper", stores.ZooKeeper, fleetLoop, report.Target{}, 10, 200),
@@ -45,7 +45,7 @@ func (t trial) runFleet(ctx context.Context) (report.Sample, error) {
 	// A waiter far back in the queue calls the store only once in a third of a lease.
 	// At the default duration, the window is a little longer than that.
 	window := 3 * t.duration
-	ctx, cancel := context.WithTimeoutCause(ctx, 4*window+3*time.Minute, errors.New("the fleet is stuck"))
+	ctx, cancel := context.WithTimeoutCause(ctx, 4*window+2*time.Minute, errors.New("the fleet is stuck"))
 	defer cancel()
 	if err := t.meter.allowClients(ctx); err != nil {
 		return report.Sample{}, err

@@ -41,6 +41,8 @@ const (
 	// fleetWaves is how many groups the Lockers arrive in. Each begins when the store has
 	// queued the one before it, so that there is an order of arrival to check.
 	fleetWaves = 10
+	// These bound a trial on a store that cannot keep up, whose callers count as refused.
+	wavePatience, fleetPatience = time.Second, 20 * time.Second
 )
 
 type fleetOrder struct {
@@ -109,13 +111,7 @@ func (f *fleet) run(ctx context.Context, holder *member, members []*member) (fle
 	}
 	var running sync.WaitGroup
 	for wave := range fleetWaves {
-		var queued sync.WaitGroup
-		for _, m := range members[wave*len(members)/fleetWaves : (wave+1)*len(members)/fleetWaves] {
-			queued.Add(1)
-			m.arrived = sync.OnceFunc(queued.Done)
-			running.Go(func() { f.work(ctx, m) })
-		}
-		queued.Wait()
+		f.arrive(ctx, members[wave*len(members)/fleetWaves:(wave+1)*len(members)/fleetWaves], &running)
 	}
 	if f.Load != fleetWait {
 		f.note(guard.Unlock())
@@ -139,6 +135,23 @@ func (f *fleet) run(ctx context.Context, holder *member, members []*member) (fle
 	return t, err
 }
 
+// arrive starts a wave of members, and waits until each has been queued or refused.
+func (f *fleet) arrive(ctx context.Context, wave []*member, running *sync.WaitGroup) {
+	arrivals := make(chan struct{}, len(wave))
+	for _, m := range wave {
+		m.arrived = sync.OnceFunc(func() { arrivals <- struct{}{} })
+		running.Go(func() { f.work(ctx, m) })
+	}
+	late := time.After(wavePatience)
+	for range wave {
+		select {
+		case <-arrivals:
+		case <-late:
+			return
+		}
+	}
+}
+
 func (f *fleet) work(ctx context.Context, m *member) {
 	for again := true; again; again = f.Load == fleetLoop && ctx.Err() == nil {
 		err := f.take(ctx, m)
@@ -153,7 +166,7 @@ func (f *fleet) work(ctx context.Context, m *member) {
 func (f *fleet) take(ctx context.Context, m *member) error {
 	m.queued.Store(0)
 	called := now()
-	guard, err := m.locker.Lock(ctx, fleetKey, core.Wait(30*time.Second+2*f.Window))
+	guard, err := m.locker.Lock(ctx, fleetKey, core.Wait(fleetPatience+2*f.Window))
 	if err != nil {
 		return err
 	}
