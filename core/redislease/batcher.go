@@ -178,7 +178,9 @@ func (b *batcher) abandonLocked(who *caller) {
 		if sent := c.batch; sent != nil {
 			if sent.awaited--; sent.awaited == 0 {
 				sent.cancel()
-				sent.queue.removeLocked(sent)
+				if sent.queue.lane != lanePayloads { // which still takes up the link
+					sent.queue.removeLocked(sent)
+				}
 				b.dispatchLocked(sent.queue)
 			}
 		}

@@ -179,6 +179,31 @@ func TestAbandonedCallsAreNotSentAndSpareOthers(t *testing.T) {
 	})
 }
 
+func TestPayloadsDoNotPileUpOnASlowLink(t *testing.T) {
+	withHeldBatcher(t, func(t *testing.T, w *heldBatcher) {
+		submit := func(ctx context.Context) {
+			w.callers.Go(func() { w.do(ctx, &op{verb: verbSwap, expected: maxBatchBytes + 1}) })
+			synctest.Wait()
+		}
+		impatient, cancel := context.WithCancel(t.Context())
+		submit(impatient)
+		submit(impatient)
+		first := w.expect(1, 1)
+		for range 4 {
+			submit(t.Context())
+		}
+		cancel()
+		time.Sleep(slowPayload)
+		w.expect() // both are abandoned, and still on the link
+
+		first[0].finish()
+		w.expect() // that was slow, so one at a time
+		time.Sleep(deadPayload - slowPayload)
+		w.expect(1)[0].finish() // the other is given up, and this one is quick
+		w.expect(1, 1)
+	})
+}
+
 func TestOutageIsPaced(t *testing.T) {
 	for name, dropped := range map[string]int{"refused": 0, "dropped, then refused": 2, "dropped": math.MaxInt} {
 		synctest.Test(t, func(t *testing.T) {

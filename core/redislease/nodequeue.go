@@ -20,6 +20,12 @@ const (
 	batchesUnderWay = 2
 	stallAfter      = 20 * time.Millisecond
 
+	// After a batch of payloads has taken slowPayload, they go one at a time: two would
+	// only take twice as long. One that is abandoned still counts, until it ends or has
+	// taken deadPayload. Or else each timeout would put more on a link that has too much.
+	slowPayload = 250 * time.Millisecond
+	deadPayload = 5 * time.Second
+
 	// go-redis dials five times for one command. So a node that could not be
 	// reached gets one batch at a time and, after paceAfter, one in each
 	// paceEvery, which keeps it under ten attempts a second.
@@ -36,11 +42,12 @@ type nodeQueue struct {
 	wake chan struct{}
 
 	calls         []*call  // not yet sent, in order of arrival
-	batches       []*batch // sent, and awaited by somebody; oldest first
+	batches       []*batch // sent, and awaited by somebody or of payloads; oldest first
 	lastStart     time.Time
 	downSince     time.Time
 	paced         bool
-	wakingCallers int // have their answers, and have yet to run
+	slow          bool // the last payloads to reach the node took slowPayload
+	wakingCallers int  // have their answers, and have yet to run
 
 	workerCalled bool // a worker is about to look at calls
 	idleWorkers  int  // wait on wake, and have not been called
@@ -66,6 +73,11 @@ type batch struct {
 // may start at once. It reports false if a batch must finish, or a caller wake, first.
 func (q *nodeQueue) nextStartLocked() (time.Time, bool) {
 	switch n := len(q.batches); {
+	case q.lane == lanePayloads && (n == laneLimits[q.lane].batches || n > 0 && q.slow):
+		if i := slices.IndexFunc(q.batches, (*batch).abandoned); i >= 0 {
+			return q.batches[i].started.Add(deadPayload), true
+		}
+		return time.Time{}, false
 	case n == laneLimits[q.lane].batches, q.wakingCallers > 0 && len(q.calls) < smallBatch:
 		return time.Time{}, false
 	case q.paced, n > 0 && q.down.Load():
@@ -85,6 +97,7 @@ func (q *nodeQueue) takeLocked(cancel context.CancelFunc) *batch {
 		return nil
 	}
 	now := time.Now()
+	q.batches = slices.DeleteFunc(q.batches, func(b *batch) bool { return b.abandoned() && now.Sub(b.started) >= deadPayload })
 	if at, ok := q.nextStartLocked(); !ok || at.After(now) {
 		return nil
 	}
@@ -123,6 +136,8 @@ func (b *batch) add(c *call) {
 	b.calls, b.ops = append(b.calls, c), append(b.ops, &c.op)
 }
 
+func (b *batch) abandoned() bool { return b.awaited == 0 }
+
 // context returns ctx with a deadline grace after b's, if b has one.
 func (b *batch) context(ctx context.Context, grace time.Duration) context.Context {
 	if b.deadline.IsZero() {
@@ -154,8 +169,8 @@ func (q *nodeQueue) finishLocked(b *batch, reached bool) {
 	switch {
 	case reached:
 		q.down.Store(false)
-		q.paced = false
-	case b.awaited == 0:
+		q.paced, q.slow = false, q.lane == lanePayloads && time.Since(b.started) >= slowPayload
+	case b.abandoned():
 		// An abandoned batch says nothing: it may have been cancelled, or
 		// have waited on one dead connection while others worked.
 	case !q.down.Swap(true):
