@@ -99,7 +99,7 @@ func TestSuiteCatchesBrokenBackEnds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := Harness{
 				Lease:   c.lease,
-				Without: []Mode{Shared, Optimistic, Once},
+				Without: []Mode{Shared, Optimistic, Once, Permit},
 				Start: func(t *testing.T) Store {
 					return Store{Addrs: []string{testredis.Start(t, testredis.Config{}).Addr}}
 				},
@@ -129,7 +129,7 @@ func TestSuiteCatchesTroubleThatSpreads(t *testing.T) {
 	var lock plainLock
 	h := Harness{
 		Lease:   troubleLease,
-		Without: []Mode{Shared, Optimistic, Once},
+		Without: []Mode{Shared, Optimistic, Once, Permit},
 		Start: func(t *testing.T) Store {
 			return Store{Addrs: []string{testredis.Start(t, testredis.Config{}).Addr}}
 		},

@@ -17,6 +17,10 @@ func (h *history) check() (found []violation, staleRefused int) {
 		byKey[hold.key] = append(byKey[hold.key], hold)
 	}
 	for key, holds := range byKey {
+		if holds[0].mode == Permit {
+			found = append(found, h.checkLimit(holds)...)
+			continue
+		}
 		stale, refused := checkFence(holds)
 		found = slices.Concat(found, h.checkOverlap(holds), h.checkTokens(holds, h.highest[key]), stale)
 		staleRefused += refused
@@ -40,6 +44,12 @@ func (h *history) uncertainSince(m moment) moment {
 	return m
 }
 
+// unexcused reports whether an overlap from one moment to another took place, and not
+// wholly while holders may have relied on leases that the store had forgotten.
+func (h *history) unexcused(from, to moment) bool {
+	return to >= from && (h.uncertainSince(to) == to || h.uncertainSince(to) > from)
+}
+
 // checkOverlap allows no two conflicting holds at once. Across processes that
 // covers the time that tierlock reported as held. Within one it covers all the time
 // up to the unlock, whatever became of the lease or the store.
@@ -48,12 +58,11 @@ func (h *history) checkOverlap(holds []*hold) (found []violation) {
 	for _, b := range holds {
 		open = slices.DeleteFunc(open, func(a *hold) bool { return max(a.left, a.trusted) < b.entered })
 		for _, a := range open {
-			end := min(a.trusted, b.trusted)
 			switch {
 			case !a.conflicts(b):
 			case a.process == b.process && a.mode != Optimistic && b.mode != Optimistic:
 				found = append(found, violate(localOverlap, "%v and %v", a, b))
-			case end >= b.entered && (h.uncertainSince(end) == end || h.uncertainSince(end) > b.entered):
+			case h.unexcused(b.entered, min(a.trusted, b.trusted)):
 				found = append(found, violate(overlap, "%v and %v", a, b))
 			}
 		}

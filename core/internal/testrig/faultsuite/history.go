@@ -43,8 +43,9 @@ type hold struct {
 
 func (h *hold) exclusive() bool { return h.mode == Exclusive || h.mode == LockAll }
 
+// conflicts reports whether two holds may not overlap or, if they are permits, share a limit.
 func (h *hold) conflicts(other *hold) bool {
-	return h.key == other.key && (h.exclusive() || other.exclusive())
+	return h.key == other.key && (h.exclusive() || other.exclusive() || h.mode == Permit)
 }
 
 func (h *hold) String() string {
@@ -77,6 +78,8 @@ type rule string
 const (
 	overlap        rule = "overlap"
 	localOverlap   rule = "overlap within a process"
+	overLimit      rule = "over the limit"
+	localOverLimit rule = "over the limit within a process"
 	tokenOrder     rule = "token did not rise"
 	staleWrite     rule = "stale write accepted"
 	secondRun      rule = "second execution"

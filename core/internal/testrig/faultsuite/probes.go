@@ -17,10 +17,11 @@ type Use string
 
 // The probes have keys of their own, so nothing but a trouble can make them fail.
 const (
-	Keep   Use = "keep a lock"   // that was taken before the trouble
-	Take   Use = "take a lock"   // for which all workers compete
-	Claim  Use = "run a Once"    // with a new key
-	Replay Use = "replay a Once" // that was finished before the trouble
+	Keep       Use = "keep a lock"   // that was taken before the trouble
+	KeepPermit Use = "keep a permit" // likewise
+	Take       Use = "take a lock"   // for which all workers compete
+	Claim      Use = "run a Once"    // with a new key
+	Replay     Use = "replay a Once" // that was finished before the trouble
 )
 
 const (
@@ -36,6 +37,7 @@ var probes = []struct {
 	start func(*prober)
 }{
 	{Keep, Exclusive, (*prober).keep},
+	{KeepPermit, Permit, (*prober).keep},
 	{Take, Exclusive, (*prober).take},
 	{Claim, Once, (*prober).claim},
 	{Replay, Once, (*prober).replay},
@@ -125,7 +127,11 @@ func (p *prober) keep() {
 	for n := range probeKeys {
 		var guard *core.Guard
 		insist(func() (err error) {
-			guard, err = p.locker.Lock(context.Background(), p.ownKey(n))
+			if p.use == KeepPermit {
+				guard, err = p.locker.Acquire(context.Background(), p.ownKey(n), 1)
+			} else {
+				guard, err = p.locker.Lock(context.Background(), p.ownKey(n))
+			}
 			return err
 		})
 		p.running.Go(func() {

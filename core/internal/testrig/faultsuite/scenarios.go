@@ -74,18 +74,30 @@ func (r round) runScenarios(scenarios []scenario) {
 	for _, i := range r.rand.Perm(len(scenarios)) {
 		r.run(scenarios[i])
 	}
+	if slices.Contains(r.modes, Permit) { // whatever the seed chose above
+		r.runHolding(blackHole, Permit)
+	}
 }
 
 // run injects one scenario, and waits until every worker has recovered.
 func (r round) run(d scenario) {
 	r.t.Helper()
+	lockModes := slices.DeleteFunc(slices.Clone(r.modes), func(m Mode) bool { return m == Once || m == Optimistic })
+	r.runHolding(d, lockModes[r.rand.IntN(len(lockModes))])
+}
+
+// runHolding is run, with the mode in which the victim holds its keys.
+func (r round) runHolding(d scenario, mode Mode) {
+	r.t.Helper()
 	w, order := r.monitor, r.rand.Perm(len(r.slots))
 	victim, bystander := &r.slots[order[0]], &r.slots[order[1]]
 
-	lockModes := slices.DeleteFunc(slices.Clone(r.modes), func(m Mode) bool { return m == Once || m == Optimistic })
-	lock := Order{Verb: pin, Mode: lockModes[r.rand.IntN(len(lockModes))], Keys: lockKeys[r.rand.IntN(len(lockKeys)):][:1]}
-	if lock.Mode == LockAll {
+	lock := Order{Verb: pin, Mode: mode, Keys: lockKeys[r.rand.IntN(len(lockKeys)):][:1]}
+	if mode == LockAll {
 		lock.Keys = lockKeys[r.rand.IntN(len(lockKeys)-1):][:2]
+	}
+	if mode == Permit {
+		lock.Keys = allPermits()
 	}
 	r.order(victim, lock, "take a lock")
 	if slices.Contains(r.modes, Once) {

@@ -3,6 +3,7 @@ package faultsuite
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/tierlock/tierlock/core"
@@ -15,6 +16,8 @@ func (w *worker) do(ctx context.Context, j job) error {
 		return w.once(ctx, j)
 	case Optimistic:
 		return w.read(ctx, j)
+	case Permit:
+		return w.takePermits(ctx, j)
 	default:
 		return w.lock(ctx, j)
 	}
@@ -38,7 +41,7 @@ func (w *worker) lock(ctx context.Context, j job) (err error) {
 		tokens[i] = guard.TokenFor(key)
 	}
 	section := w.enter(j, tokens)
-	w.keepHolding(j, section, guard.Lost())
+	w.keepHolding(j, section, guard)
 	section.Trusted = w.report("Leave", section).Now
 	// An unlock that reports no loss claims that the whole section was protected.
 	if err = guard.Unlock(); !errors.Is(err, core.ErrLost) {
@@ -58,23 +61,30 @@ func (w *worker) enter(j job, tokens []int64) Report {
 // before it can notice anything. So a moment counts only if there is still no
 // signal some ticks after it. With one thread for all goroutines, every timer
 // that was due at that moment has had its turn by then.
-func (w *worker) keepHolding(j job, section Report, lost <-chan struct{}) {
+func (w *worker) keepHolding(j job, section Report, guards ...*core.Guard) {
 	moments := []moment{section.Section}
 	for j.keepHolding() {
 		time.Sleep(tick)
-		select {
-		case <-lost:
+		if slices.ContainsFunc(guards, isLost) {
 			w.report("Told", section)
 			for j.keepHolding() {
 				time.Sleep(tick)
 			}
 			return
-		default:
 		}
 		if len(moments) == settleTicks {
 			section.Trusted, moments = moments[0], moments[1:]
 		}
 		moments = append(moments, w.report("Trust", section).Now)
+	}
+}
+
+func isLost(g *core.Guard) bool {
+	select {
+	case <-g.Lost():
+		return true
+	default:
+		return false
 	}
 }
 

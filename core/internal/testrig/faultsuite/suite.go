@@ -1,7 +1,7 @@
 // Package faultsuite checks a back end's promises while things go wrong.
 //
-// Worker processes take locks in every mode and call Once, each through fault
-// proxies of its own. The test's process kills and freezes them, breaks their
+// Worker processes take permits and locks in every mode, and call Once, each through
+// fault proxies of its own. The test's process kills and freezes them, breaks their
 // connections and upsets the store. It is also the monitor: workers report each
 // step to it, by a path that has nothing to do with the lock, and it judges that
 // history by the rules in check.go. No rule depends on the machine's speed.
@@ -51,6 +51,7 @@ const (
 	Optimistic Mode = "optimistic"
 	LockAll    Mode = "LockAll"
 	Once       Mode = "Once"
+	Permit     Mode = "permit"
 )
 
 // A Harness fits the suite to a back end.
@@ -155,7 +156,7 @@ func newSuite(t *testing.T, h Harness, seed uint64) *suite {
 		seed: seed, rand: rand.New(rand.NewPCG(seed, 0)),
 		highest: map[string]int64{}, faults: counts{}, seen: counts{},
 	}
-	s.modes = slices.DeleteFunc([]Mode{Exclusive, Shared, Optimistic, LockAll, Once},
+	s.modes = slices.DeleteFunc([]Mode{Exclusive, Shared, Optimistic, LockAll, Once, Permit},
 		func(m Mode) bool { return slices.Contains(h.Without, m) })
 	for i := range s.slots {
 		slot := &s.slots[i]

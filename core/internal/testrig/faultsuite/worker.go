@@ -155,6 +155,8 @@ func (w *worker) work(ctx context.Context, r *rand.Rand) {
 		switch j.mode {
 		case LockAll:
 			j.keys = j.keys[:2]
+		case Permit:
+			j.keys = []string{permitKey}
 		case Once:
 			reply := w.report("OnceKey", Report{})
 			j.keys, j.asked = reply.Keys, reply.Now
@@ -214,7 +216,7 @@ func (w *worker) pin(order Order, placed func(), unpinned <-chan struct{}) {
 	}
 }
 
-// verify returns when every lock has been held, and no Once key is still busy.
+// verify returns when every lock and permit has been held, and no Once key is still busy.
 func (w *worker) verify(onceKeys []string) {
 	repeatUntilDone := func(j job) {
 		for {
@@ -229,6 +231,9 @@ func (w *worker) verify(onceKeys []string) {
 	}
 	for _, key := range lockKeys {
 		repeatUntilDone(job{mode: Exclusive, keys: []string{key}}) // no wait: the key must come to be free
+	}
+	if slices.Contains(w.Modes, Permit) {
+		repeatUntilDone(job{mode: Permit, keys: allPermits()})
 	}
 	for _, key := range onceKeys {
 		repeatUntilDone(job{mode: Once, keys: []string{key}})
