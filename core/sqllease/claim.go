@@ -30,7 +30,7 @@ const (
 
 func (s *session) Claim(ctx context.Context, req core.SwapRequest) core.SwapResult {
 	if len(req.Old) == 0 {
-		return s.swapFrom(ctx, req, s.dialect.transactions().insertClaim)
+		return s.firstClaim(ctx, req)
 	}
 	switch locked, err := s.locked(ctx, req.Key); {
 	case err != nil:
@@ -42,6 +42,25 @@ func (s *session) Claim(ctx context.Context, req core.SwapRequest) core.SwapResu
 	res := s.swapFrom(ctx, req, "")
 	res.Live = !res.Swapped
 	return res
+}
+
+// firstClaim begins with the write, unless that could wait for a transaction.
+func (s *session) firstClaim(ctx context.Context, req core.SwapRequest) core.SwapResult {
+	dialect := s.dialect.transactions()
+	if s.failsFast.Load() == nil {
+		rows, err := query(ctx, s, statement{template: dialect.canFailFast}, ignoreRow)
+		if err != nil {
+			return core.SwapResult{Err: err}
+		}
+		s.failsFast.Store(new(len(rows) > 0))
+	}
+	if *s.failsFast.Load() {
+		written, err := s.exec(ctx, statement{template: dialect.insertClaim, args: s.recordArgs(req), noRetry: true})
+		if written > 0 || err != nil && classify(err) != conflicted {
+			return core.SwapResult{Swapped: err == nil, Err: err}
+		}
+	}
+	return s.swapFrom(ctx, req, "")
 }
 
 // locked reports whether a transaction has locked the key's record.

@@ -40,6 +40,8 @@ type session struct {
 
 	// maxStatement is in bytes, and 0 until the server's settings are checked.
 	maxStatement atomic.Int64
+	// failsFast says whether a claim can decline to wait for a row, and is nil until known.
+	failsFast atomic.Pointer[bool]
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc

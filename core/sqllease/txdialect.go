@@ -17,10 +17,10 @@ type txDialect struct {
 	restore string   // undoes what of them outlasts the transaction, if anything
 	evict   string
 
-	// insertClaim writes a claim if there is no record, and waits for no transaction.
-	// Where that cannot be had it is empty, and a claim begins with a read.
-	insertClaim string
-	keepAlive   string
+	// insertClaim writes a claim if there is no record. If a transaction has locked the
+	// row it fails with a conflict, on a server for which canFailFast selects a row.
+	insertClaim, canFailFast string
+	keepAlive                string
 
 	// endsAtConflict says that a deadlock ends the transaction, and does not just fail it.
 	endsAtConflict bool
@@ -49,12 +49,13 @@ var postgresTransactions = txDialect{
 	label: []string{`SET LOCAL application_name = $label`},
 	evict: `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $label`,
 
-	// ON CONFLICT alone would wait for a transaction that has replaced the row. The
-	// commit of the work flushes the log, and so the claim too.
+	// The settings last for this statement. The commit of the work flushes the log,
+	// and so the claim too.
 	insertClaim: `INSERT INTO ` + recordColumns + ` SELECT ` + recordRow + `
-		WHERE NOT EXISTS (SELECT FROM $records WHERE ` + thisRow + `) AND set_config('synchronous_commit', 'off', true) = 'off'
+		WHERE set_config('lock_timeout', '20ms', true) <> '' AND set_config('synchronous_commit', 'off', true) <> ''
 		ON CONFLICT DO NOTHING`,
-	keepAlive: insertAlive + ` ON CONFLICT (namespace, name) DO UPDATE SET expires_at = GREATEST($records.expires_at, $now + $lease)`,
+	canFailFast: `SELECT 1`,
+	keepAlive:   insertAlive + ` ON CONFLICT (namespace, name) DO UPDATE SET expires_at = GREATEST($records.expires_at, $now + $lease)`,
 
 	write: writePostgres,
 	check: checkPostgres,
@@ -95,7 +96,10 @@ var mysqlTransactions = txDialect{
 	restore: `SET autocommit = 1, @tierlock = RELEASE_LOCK($label)`,
 	evict:   `KILL IS_USED_LOCK($label)`,
 
-	keepAlive: insertAlive + ` ON DUPLICATE KEY UPDATE expires_at = GREATEST($records.expires_at, $now + $lease)`,
+	// Only MariaDB reads these comments.
+	insertClaim: `/*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */ INSERT IGNORE INTO ` + recordValues,
+	canFailFast: `SELECT 1 FROM DUAL WHERE 0 /*M! + 1 */`,
+	keepAlive:   insertAlive + ` ON DUPLICATE KEY UPDATE expires_at = GREATEST($records.expires_at, $now + $lease)`,
 
 	endsAtConflict: true,
 	write:          writeMySQL,
