@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"time"
@@ -141,7 +142,8 @@ func refusal(code, detail string, cause error) *Refusal {
 	switch r.Status {
 	case http.StatusConflict, http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		estimate, _ := core.RetryAfter(cause)
-		r.RetryAfter = max(estimate, time.Second)
+		// The header has whole seconds, so it takes one to spread those who are refused together.
+		r.RetryAfter = max(estimate+rand.N(time.Second), time.Second)
 	}
 	return r
 }
