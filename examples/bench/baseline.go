@@ -28,8 +28,10 @@ func buildBaseline(ctx context.Context, commit, dir string) (string, error) {
 		return "", err
 	}
 	source := filepath.Join(dir, "examples", "bench")
-	if err := os.WriteFile(filepath.Join(source, "fleetworker.go"), fleetWorkerSource, 0o644); err != nil {
-		return "", err
+	for name, text := range map[string][]byte{"fleetworker.go": fleetWorkerSource, "overloadshop.go": overloadShopSource} {
+		if err := os.WriteFile(filepath.Join(source, name), text, 0o644); err != nil {
+			return "", err
+		}
 	}
 	_, err = output(ctx, source, "go", "build", "-buildvcs=false", "-o", program)
 	return program, err

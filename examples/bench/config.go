@@ -17,6 +17,7 @@ import (
 type config struct {
 	rows     []row
 	sales    bool
+	overload bool
 	duration time.Duration
 	rounds   int
 	profiles string // a folder
@@ -41,7 +42,10 @@ func parse(args []string, usage io.Writer) (config, error) {
 	flags.StringVar(&c.page, "write", "", "rewrite the figures and chart of this `page` (../../docs/performance.md), for the rows that ran")
 	flags.StringVar(&c.baseline, "baseline", "", "add the tierlock of this git `commit` to each lock row, and print this tree's ratio to it")
 	flags.BoolVar(&c.sales, "sale", false, "run the flash sale on the store of each row, in place of the benchmark")
+	flags.BoolVar(&c.overload, "overload", false, "measure goodput against offered load (8s a trial; ../../docs/overload.md), in place of the rows")
 	err := flags.Parse(args)
+	given := make(map[string]bool)
+	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
 	if errors.Is(err, flag.ErrHelp) {
 		flags.SetOutput(usage)
 		flags.Usage()
@@ -59,6 +63,16 @@ func parse(args []string, usage io.Writer) (config, error) {
 		return c, fmt.Errorf("-processes is %d, and must be from 1 to %d", *processes, board.MaxProcesses)
 	case *goroutines < 0 || *goroutines > 10_000:
 		return c, fmt.Errorf("-goroutines is %d, and must be from 1 to 10000", *goroutines)
+	case c.overload:
+		if !given["duration"] {
+			c.duration = overloadDuration
+		}
+		for name := range given {
+			if !slices.Contains([]string{"overload", "duration", "baseline", "write"}, name) {
+				return c, fmt.Errorf("-overload goes only with -duration, -baseline and -write, and not with -%s", name)
+			}
+		}
+		return c, nil
 	case c.page != "" && (*contenders != "" || *processes+*goroutines > 0 || *sweep || c.profiles != "" || c.baseline != "" || c.sales):
 		return c, errors.New("-write publishes whole rows as they are defined, so it goes only with -rows, -duration and -rounds")
 	}

@@ -4,6 +4,7 @@
 //	go run .                    # every row
 //	go run . -rows hot,cold     # some
 //	go run . -sale              # the flash sale on each back end
+//	go run . -overload          # goodput against offered load
 //	go run . -h                 # the other flags
 //
 // It exits with status 1 if any lock let two holders in, or if the books of a sale
@@ -41,8 +42,11 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	run := benchmark
-	if c.sales {
+	switch {
+	case c.sales:
 		run = sell
+	case c.overload:
+		run = overload
 	}
 	if err := run(ctx, c, os.Stdout, os.Stderr); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", cmp.Or(context.Cause(ctx), err))

@@ -86,13 +86,9 @@ func (p *Page) render(results map[string]*Result) (map[string][]byte, error) {
 	for _, part := range [][2]string{
 		{"summary", Summary(rows)}, {"purchases", Purchases(rows)}, {"hardware", Hardware(rows)}, {"rows", strings.Join(sections, "\n")},
 	} {
-		begin, end := "<!-- bench:"+part[0]+" -->", "<!-- /bench:"+part[0]+" -->"
-		before, rest, _ := strings.Cut(text, begin)
-		_, after, found := strings.Cut(rest, end)
-		if !found {
-			return nil, fmt.Errorf("%s needs the marker %s and, after it, %s", p.path, begin, end)
+		if text, err = replacePart(p.path, text, part[0], part[1]); err != nil {
+			return nil, err
 		}
-		text = before + begin + "\n\n" + part[1] + "\n" + end + after
 	}
 	samples, err := json.MarshalIndent(results, "", "\t")
 	if err != nil {
@@ -100,4 +96,15 @@ func (p *Page) render(results map[string]*Result) (map[string][]byte, error) {
 	}
 	svg, err := chart(rows)
 	return map[string][]byte{p.path: []byte(text), p.sibling(".json"): append(samples, '\n'), p.sibling(".svg"): svg}, err
+}
+
+// replacePart puts content between the markers of that name, in the text of the page at path.
+func replacePart(path, text, name, content string) (string, error) {
+	begin, end := "<!-- bench:"+name+" -->", "<!-- /bench:"+name+" -->"
+	before, rest, _ := strings.Cut(text, begin)
+	_, after, found := strings.Cut(rest, end)
+	if !found {
+		return "", fmt.Errorf("%s needs the marker %s and, after it, %s", path, begin, end)
+	}
+	return before + begin + "\n\n" + content + "\n" + end + after, nil
 }
