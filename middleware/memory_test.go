@@ -74,7 +74,7 @@ var shapes = []shape{
 	{name: "empty parts", contentType: multipartForm, open: hatPart, unit: "--x\n\n\n", close: "--x--", churns: true},
 	{name: "tiny parts", contentType: multipartForm, open: hatPart, unit: "--x\nContent-Disposition:form-data;name=#\n\n\n", close: "--x--", churns: true},
 	{name: "repeated key part", contentType: multipartForm, unit: hatPart, close: "--x--", churns: true},
-	{name: "huge header", contentType: multipartForm, open: hatPart + "--x\nA: ", unit: "a", close: "\n\n\n--x--", churns: true},
+	{name: "huge header", contentType: multipartForm, open: hatPart + "--x\nA: ", unit: "a", close: "\n\n" + strings.Repeat("a", 1<<10) + "\n--x--", churns: true},
 	{name: "many parameters", contentType: multipartForm, open: hatPart + "--x\nContent-Disposition: form-data", unit: ";#*=a", close: "\n\n\n--x--", status: 429},
 }
 
