@@ -11,7 +11,7 @@ import (
 type digest struct {
 	hash hash.Hash
 	used int
-	room [256]byte // gathers small writes
+	room [104]byte // gathers small writes
 }
 
 func newDigest() *digest { return &digest{hash: sha256.New()} }
