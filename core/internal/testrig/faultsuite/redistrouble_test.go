@@ -59,6 +59,7 @@ func TestTroubleInOneRedis(t *testing.T) {
 		},
 	},
 		faultsuite.SlowLink,
+		faultsuite.LargeResults,
 		faultsuite.Trouble{Name: "full pool", Worker: func(ctx context.Context, _ *core.Locker) { fillPool(ctx, client) }},
 		faultsuite.Trouble{Name: "memory full", Store: func() func() { return fillMemory(server) }, Touches: startsSomething},
 	)
