@@ -58,7 +58,10 @@ local function advance(key, value, verb, arg, mode)
       and (verb ~= 'n' or epoch ~= '0' and epoch == ARGV[arg + 2])
       and (verb ~= 'c' or epoch ~= '0' or expiry == ARGV[arg + 3])
     if own then
-      found, trace = true, (admitted or ahead < 32) and ARGV[arg + 1] ~= '' and ARGV[arg + 1] or trace
+      found = true
+      if ARGV[arg + 1] ~= '' and (admitted or ahead < 32) then
+        trace = ARGV[arg + 1]
+      end
       stays = verb ~= 'r' and (admitted or verb ~= 'X' and verb ~= 'S')
       expiry, ends = lease_end_text, lease_end
     end
@@ -158,7 +161,8 @@ local function update_queue(key, value, verb, arg, force)
   -- An acquire whose ticket is not there adds it, unless it would wait and may not.
   local adds = mode and not found and (not answer or verb == mode)
   if adds then
-    local epoch, trace = answer and '0' or grant(key), answer and #record > 2048 and '' or ARGV[arg + 1]
+    local epoch = answer and '0' or grant(key)
+    local trace = answer and #record > 2048 and '' or ARGV[arg + 1]
     answer = answer or epoch ~= '0' and 'granted ' .. epoch or 'due ' .. lease_end_text
     record = record .. name .. ',' .. mode .. ',' .. epoch .. ',' .. lease_end_text .. ',' .. trace .. ';'
     latest = latest > lease_end and latest or lease_end
