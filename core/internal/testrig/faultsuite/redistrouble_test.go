@@ -41,7 +41,7 @@ func fillMemory(server *testredis.Server) (heal func()) {
 
 // startsSomething says what a Redis whose memory is full refuses.
 func startsSomething(use faultsuite.Use, _ string) bool {
-	return use != faultsuite.Keep && use != faultsuite.Replay
+	return use != faultsuite.Keep && use != faultsuite.KeepPermit && use != faultsuite.Replay
 }
 
 func TestTroubleInOneRedis(t *testing.T) {
