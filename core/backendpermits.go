@@ -38,6 +38,10 @@ type PermitRequest struct {
 	// Turn is positive. A new ticket, or one whose Turn has risen, goes to the end of
 	// the queue. Within one turn, Held plus Wanted never rises.
 	Turn uint64
+	// Taken is the latest turn in which a caller entered, so the store has had that turn.
+	// One that can forget writes, as in a failover, takes a ticket with an earlier turn for
+	// lost unless Held is 0: others may not have counted its permits. The rest may ignore it.
+	Taken uint64
 	// Held and Wanted are each 0 to [MaxPermits]. If both are 0 the ticket is removed,
 	// and is never used again. A ticket that is not there is created only if Held is 0.
 	Held, Wanted int

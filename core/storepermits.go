@@ -11,7 +11,7 @@ import (
 // permitRequest puts a machine's request in the terms of a [PermitSession].
 func permitRequest(key string, p keylock.Permits, trace string) PermitRequest {
 	return PermitRequest{
-		Ticket: Ticket{key, p.Ticket}, Version: p.Version, Turn: p.Turn,
+		Ticket: Ticket{key, p.Ticket}, Version: p.Version, Turn: p.Turn, Taken: p.Taken,
 		Held: int(p.Held), Wanted: int(p.Wanted), Limit: int(p.Limit), Trace: trace,
 	}
 }

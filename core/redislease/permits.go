@@ -37,12 +37,13 @@ func (s *session) SetPermits(ctx context.Context, reqs []core.PermitRequest) []c
 	return results
 }
 
-// permitFields is the part of a semaphore's ticket that its session sets. See lua/permits.lua.
+// permitFields is the part of a semaphore's ticket that its session sets, and then the turn
+// that it must have had. See lua/permits.lua.
 func permitFields(req core.PermitRequest) string {
 	b := strconv.AppendUint(make([]byte, 0, 64), req.Version, 10)
 	b = strconv.AppendUint(append(b, ','), req.Turn, 10)
 	for _, n := range [...]int{req.Held, req.Wanted, req.Limit} {
 		b = strconv.AppendInt(append(b, ','), int64(n), 10)
 	}
-	return string(b)
+	return string(strconv.AppendUint(append(b, ' '), req.Taken, 10))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -302,4 +303,30 @@ func TestAbandonedSetPermitsIsAnnounced(t *testing.T) {
 	if n := p.noticeFor(req.Ticket); !n.Permits {
 		t.Errorf("the notice %+v is for a lock", n)
 	}
+}
+
+// A replica that is behind may have a process's ticket, but not the turn in which its
+// holders entered. Rivals then count too few, so the holders must be told.
+func TestPermitsOfAForgottenTurnAreLost(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t, testredis.Config{})
+	l, err := core.New("shop", New(server.Client()), core.WithLease(longLease), core.WithStoreTimeout(testserver.Patience),
+		core.WithLogger(slog.New(slog.DiscardHandler)))
+	check(t, err)
+	defer func() { check(t, l.Close(t.Context())) }()
+	key := newPeer(t, server.Client()).permitsKey("k")
+
+	first, err := l.Acquire(t.Context(), "k", 3)
+	check(t, err)
+	defer func() { _ = first.Unlock() }()
+	earlier := server.Admin.Get(t.Context(), key).Val()
+	second, err := l.Acquire(t.Context(), "k", 3)
+	check(t, err)
+	defer func() { _ = second.Unlock() }()
+	server.Do("SET", key, earlier, "KEEPTTL")
+
+	if err := first.Unlock(); !errors.Is(err, core.ErrLost) { // the process's next call
+		t.Errorf("got %v, want ErrLost", err)
+	}
+	await(t, second.Lost())
 }

@@ -30,10 +30,11 @@ const (
 		VALUES ($namespace, $name, ` + format + `, CONCAT($head, ` + deadline + `, ';'), 0, $trace, $now, $now + $ttl)`
 
 	// Parts of a dialect's holdPermits, where l is a row and v a request.
-	holderColumns = `$name AS name, $head AS head, $trace AS trace`
+	holderColumns = `$name AS name, $head AS head, $taken AS taken, $trace AS trace`
 	holderTrace   = `CASE WHEN v.trace <> '' THEN v.trace ELSE l.trace END`
 	holderMovedAt = `CASE WHEN ` + samePermits + ` THEN l.moved_at ELSE $now END`
-	holderIsThere = `l.format = ` + format + ` AND ` + permitAt + ` > 0`
+	holderIsThere = `l.format = ` + format + ` AND ` + permitAt + ` > 0
+		AND SUBSTRING($queue FROM ` + permitAt + ` + 55 FOR 20) >= v.taken`
 
 	removePermits = `UPDATE $locks SET queue = REPLACE(queue, SUBSTRING(queue FROM POSITION($ticket IN queue) FOR 105), ''),
 			trace = CASE WHEN $trace <> '' THEN $trace ELSE trace END, moved_at = $now
@@ -131,7 +132,7 @@ func (s *session) storeHolders(ctx context.Context, calls []*permitCall) {
 			rows := make([]args, len(indexes))
 			for n, i := range indexes {
 				c := holders[i]
-				rows[n] = args{"name": c.name, "head": permitHead(c.ticket, c.PermitRequest), "trace": c.Trace}
+				rows[n] = args{"name": c.name, "head": permitHead(c.ticket, c.PermitRequest), "taken": fmt.Sprintf("%020d", c.Taken), "trace": c.Trace}
 			}
 			return statement{template: s.dialect.holdPermits, unlimited: unlimited, args: args{
 				"namespace": []byte{}, "ttl": s.ttl, "batch": batch{holderColumns, rows},

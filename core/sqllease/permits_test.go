@@ -2,6 +2,7 @@ package sqllease_test
 
 import (
 	"context"
+	"errors"
 	"regexp"
 	"testing"
 	"time"
@@ -54,6 +55,15 @@ func semaphoreFormat1(t *testing.T, s *store) {
 		t.Errorf("got %+v, want 14 permits ahead", got)
 	}
 	holds("1|" + other + "0123456789abcdef-000000000000002a 00000000000000000002 00000000000000000002 00002 00007 TIME;|0|c0ffee|TIME")
+
+	// As after a failover to a replica that missed the turn in which the permits were taken.
+	forgotten := *req
+	forgotten.Turn, forgotten.Taken = 10, 10
+	if err := p.trySet(t.Context(), &forgotten, 2, 0).Err; !errors.Is(err, core.ErrLost) {
+		t.Errorf("a ticket whose turn was forgotten got %v", err)
+	}
+	req.Taken = req.Turn
+	p.set(req, 2, 1)
 
 	s.exec(`UPDATE LOCKS SET queue = CONCAT(queue, 'junk')`)
 	wantAdvice(t, p.trySet(t.Context(), req, 2, 1).Err, "delete it")

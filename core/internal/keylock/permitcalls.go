@@ -11,9 +11,9 @@ import (
 
 // Permits is a request about a semaphore's ticket, as in core.PermitRequest.
 type Permits struct {
-	Ticket              uint64 // zero if there is no such request
-	Version, Turn       uint64
-	Held, Wanted, Limit int32
+	Ticket               uint64 // zero if there is no such request
+	Version, Turn, Taken uint64
+	Held, Wanted, Limit  int32
 }
 
 // Removes reports whether p gives the ticket up.

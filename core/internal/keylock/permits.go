@@ -104,6 +104,7 @@ func (k *Key[T]) takePermit(r *Request[T]) {
 	k.grantOnHeld(r)
 	held.fresh = false
 	s.wanted--
+	s.sent.Taken = s.sent.Turn
 	s.inside = s.count.ahead + k.covered
 }
 

@@ -7,7 +7,8 @@
 -- limit is above highest, and no expiry is before soonest or after latest.
 --
 -- set_permits stores a ticket, and returns its answer. request is the ticket's
--- version,turn,held,wanted,limit. It is one function, which other verbs pay for.
+-- version,turn,held,wanted,limit, a space, and the latest turn in which it took a permit.
+-- It is one function, since every verb pays for building each.
 local function set_permits(key, value, name, request, trace)
   if not now then
     read_clock()
@@ -43,10 +44,10 @@ local function set_permits(key, value, name, request, trace)
     tickets = table.concat(kept)
   end
 
-  local version, turn, held, wanted, limit = match(request, '^(%d+),(%d+),(%d+),(%d+),(%d+)$')
+  local fields, version, turn, held, wanted, limit, taken = match(request, '^((%d+),(%d+),(%d+),(%d+),(%d+)) (%d+)$')
   held, wanted = tonumber(held), tonumber(wanted)
   local removes = held + wanted == 0
-  local ticket = removes and '' or name .. ',' .. request .. ',' .. lease_end_text .. ';'
+  local ticket = removes and '' or name .. ',' .. fields .. ',' .. lease_end_text .. ';'
 
   -- Put the ticket in its place. The change frees so many permits for the tickets
   -- that were before it, and so many for those that were after it.
@@ -59,6 +60,8 @@ local function set_permits(key, value, name, request, trace)
     -- Versions and turns are compared as text, since a Lua number has only 53 bits.
     if not removes and (#version < #old_version or #version == #old_version and version < old_version) then
       return 'counted ' .. all_held + all_wanted
+    elseif held > 0 and (#old_turn < #taken or #old_turn == #taken and old_turn < taken) then
+      return 'gone' -- this server was a replica that missed the turn
     end
     all_held, all_wanted, freed_before = all_held - old_held, all_wanted - old_wanted, old_held - held
     if #turn > #old_turn or #turn == #old_turn and turn > old_turn then
