@@ -49,6 +49,7 @@ func (k *Key[T]) startPermitCall() Call[T] {
 func (k *Key[T]) newVersion() {
 	sent := &k.semaphore.sent
 	sent.Version++
+	sent.Taken = k.semaphore.taken
 	sent.Held, sent.Wanted = int32(k.covered), int32(k.semaphore.wanted)
 }
 

@@ -24,6 +24,7 @@ type semaphore[T any] struct {
 	remade time.Duration // and the latest that held nothing, which makes the ticket anew if it is gone
 	due    time.Duration // when the store must hear of a change or be asked again, or lease.Never
 	inside int           // permits in use or promised, in all processes, at the latest grant from the store
+	taken  uint64        // the latest turn in which a permit was taken; only the store acts on it
 	lapsed uint64        // a lost ticket, to be released once its holders have stopped
 
 	returning []*Request[T] // who wait for the store to take a permit or a place back, oldest first
@@ -104,7 +105,7 @@ func (k *Key[T]) takePermit(r *Request[T]) {
 	k.grantOnHeld(r)
 	held.fresh = false
 	s.wanted--
-	s.sent.Taken = s.sent.Turn
+	s.taken = s.sent.Turn
 	s.inside = s.count.ahead + k.covered
 }
 
