@@ -3,6 +3,7 @@ package sqllease
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,16 +14,20 @@ import (
 const (
 	renewalColumns = `$name AS name, $ticket AS ticket, $epoch AS epoch`
 
-	renewalAt   = `POSITION(v.ticket IN l.queue)`
+	renewalAt   = `POSITION($ticket IN l.queue)`
 	oldDeadline = `SUBSTRING(l.queue FROM ` + renewalAt + ` + 53 FOR 16)`
 	renewable   = `l.format = ` + format + ` AND ` + renewalAt + ` > 0
-		AND SUBSTRING(l.queue FROM ` + renewalAt + ` + 36 FOR 16) = v.epoch
+		AND SUBSTRING(l.queue FROM ` + renewalAt + ` + 36 FOR 16) = $epoch
 		AND ` + oldDeadline + ` > LPAD(CONCAT($now), 16, '0')`
 	// A statement that was held up must not undo a later one: hence GREATEST.
 	renewedQueue = `REPLACE(l.queue, SUBSTRING(l.queue FROM ` + renewalAt + ` FOR 69),
 		CONCAT(SUBSTRING(l.queue FROM ` + renewalAt + ` FOR 53), GREATEST(` + oldDeadline + `, ` + deadline + `)))`
 	// MySQL counts only the rows that changed, so this always changes.
 	renewedExpiry = `GREATEST(l.expires_at + 1, $now + $ttl)`
+
+	// renewOne joins nothing. For a join, MariaDB puts the new queue in a temporary
+	// table while it has the row locked, which holds up the others who wait for that row.
+	renewOne = `UPDATE $locks l SET queue = ` + renewedQueue + `, expires_at = ` + renewedExpiry + ` WHERE ` + thisRow + ` AND ` + renewable
 )
 
 // batchSize is the most rows that one statement names.
@@ -54,7 +59,13 @@ func (s *session) renewal(req core.RenewRequest) args {
 }
 
 func (s *session) renewStatement(rows []args, ttl int64) statement {
-	return statement{template: s.dialect.renew, args: args{"namespace": s.namespace, "ttl": ttl, "batch": batch{renewalColumns, rows}}}
+	values := args{"namespace": s.namespace, "ttl": ttl}
+	if len(rows) == 1 {
+		maps.Copy(values, rows[0])
+		return statement{template: renewOne, args: values}
+	}
+	values["batch"], values["ticket"], values["epoch"] = batch{renewalColumns, rows}, fragment("v.ticket"), fragment("v.epoch")
+	return statement{template: s.dialect.renew, args: values}
 }
 
 // inBatches carries out requests 0 to n-1, each of which changes its key's row or
