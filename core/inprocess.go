@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"time"
 
 	"github.com/tierlock/tierlock/core/internal/memstore"
 	"github.com/tierlock/tierlock/core/internal/record"
@@ -17,12 +18,14 @@ func InProcess() Backend { return memoryBackend{memstore.New()} }
 type memoryBackend struct{ store *memstore.Store }
 
 func (b memoryBackend) Open(s Settings) (Session, error) {
-	return memorySession{b.store.Open(s.Namespace, s.Lease, func(n memstore.Notice) {
+	session := b.store.Open(s.Namespace, s.Lease, func(n memstore.Notice) {
 		s.Notify(Notice{
 			Ticket: Ticket{n.Key, n.Ticket}, Epoch: n.Epoch, Trace: n.Trace,
 			Permits: n.Permits, Version: n.Version, Ahead: n.Ahead,
 		})
-	})}, nil
+	})
+	session.ID = s.ID
+	return memorySession{session}, nil
 }
 
 // A memorySession puts package memstore in the terms of a [Session].
@@ -81,6 +84,30 @@ func (s memorySession) SetPermits(_ context.Context, reqs []PermitRequest) []Per
 		}
 	}
 	return results
+}
+
+func (s memorySession) Queue(_ context.Context, key string) (queue []QueuedTicket, _ error) {
+	for _, t := range s.store.Queue(key) {
+		queue = append(queue, QueuedTicket(t))
+	}
+	return queue, nil
+}
+
+func (s memorySession) SetInstance(_ context.Context, name string, keep time.Duration) error {
+	s.store.SetInstance(name, keep)
+	return nil
+}
+
+func (s memorySession) Instances(_ context.Context, key string, sessions []string) ([]string, error) {
+	return s.store.Instances(key, sessions), nil
+}
+
+func (s memorySession) Peek(_ context.Context, key string) (PeekResult, error) {
+	return PeekResult(s.store.Peek(key)), nil
+}
+
+func (s memorySession) SwapIdle(_ context.Context, req SwapRequest) (bool, error) {
+	return s.store.SwapIdle(record.SwapRequest(req)), nil
 }
 
 func (memorySession) Close() error { return nil }

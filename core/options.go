@@ -23,6 +23,7 @@ type Option func(*config)
 
 type config struct {
 	namespace     string
+	instance      string
 	lease         time.Duration
 	handoffs      int
 	handoffTime   time.Duration
@@ -151,6 +152,9 @@ func newConfig(namespace string, opts []Option) (config, error) {
 		}
 	}
 	c.logger = cmp.Or(c.logger, slog.Default())
+	if c.instance == "" {
+		c.instance = defaultInstance()
+	}
 	return c, c.check()
 }
 
@@ -158,6 +162,8 @@ func (c *config) check() error {
 	switch {
 	case c.namespace == "" || len(c.namespace) > maxNamespaceLen:
 		return fmt.Errorf("tierlock: the namespace %.32q has %d bytes, and must have 1 to %d", c.namespace, len(c.namespace), maxNamespaceLen)
+	case len(c.instance) > MaxInstanceLen:
+		return fmt.Errorf("tierlock: WithInstance(%.32q...): the name has %d bytes, and the limit is %d", c.instance, len(c.instance), MaxInstanceLen)
 	case c.lease < minLease || c.lease > maxLease:
 		return fmt.Errorf("tierlock: WithLease(%v): the lease must be from %v to %v", c.lease, minLease, maxLease)
 	case c.handoffs < 0 || c.handoffs > keylock.MaxHandoffs || c.handoffTime < 0:

@@ -14,10 +14,15 @@ import (
 // probeKeyTries is enough to find a shard that has a thousandth of the keys.
 const probeKeyTries = 1 << 14
 
+// probePrefix begins keys that nobody has used.
+func (s *store) probePrefix() string {
+	return Key("tierlock.probe", s.id, strconv.FormatUint(s.locker.tickets.Add(1), 10)) + "."
+}
+
 func (s *store) probeKey(shard string) (string, bool) {
-	prefix := Key("tierlock.probe", s.id, strconv.FormatUint(s.locker.tickets.Add(1), 10))
+	prefix := s.probePrefix()
 	for i := range probeKeyTries {
-		if key := prefix + "." + strconv.Itoa(i); s.Shard(key) == shard {
+		if key := prefix + strconv.Itoa(i); s.Shard(key) == shard {
 			return key, true
 		}
 	}
@@ -40,6 +45,7 @@ func (s *store) wentDown(shard string, outage error) {
 }
 
 func (s *store) cameBack(shard string, lasted time.Duration) {
+	s.instances.due.Store(0)                 // the store may have lost the name
 	s.locker.table.each((*entry).tickLocked) // which sends the tickets of those who stayed
 	s.logHealth(slog.LevelInfo, "tierlock: back end recovered", shard, slog.Duration("outage", lasted))
 }

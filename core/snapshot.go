@@ -18,6 +18,7 @@ const (
 // bounded, and its keys are shown as [WithTelemetryKeys] says.
 type Snapshot struct {
 	Namespace string    `json:"namespace"`
+	Instance  string    `json:"instance"` // see [WithInstance]
 	Taken     time.Time `json:"taken"`
 	Held      int       `json:"held"`    // holders, of all keys
 	Waiters   int       `json:"waiters"` // for all keys
@@ -84,15 +85,18 @@ type Health struct {
 	Available bool      `json:"available"`
 	Since     time.Time `json:"since"` // when Available last changed
 	LastError string    `json:"last_error"`
-	Calls     int64     `json:"calls"`
-	Failures  int64     `json:"failures"`
+	// LastErrorAt is when that error came, or zero if there has been none.
+	LastErrorAt time.Time `json:"last_error_at,omitzero"`
+	Calls       int64     `json:"calls"`
+	Failures    int64     `json:"failures"`
 }
 
 // Snapshot describes the Locker for an operator. It does no I/O, and holds up only
 // a small part of the keys at a time, for as long as it takes to look at them.
 func (l *Locker) Snapshot() Snapshot {
 	s := Snapshot{
-		Namespace: telemetry.Label(l.namespace), Taken: time.Now(), Waiters: int(l.waiters.count.Load()),
+		Namespace: telemetry.Label(l.namespace), Instance: telemetry.Label(l.instance),
+		Taken: time.Now(), Waiters: int(l.waiters.count.Load()),
 		Keys: []KeyState{}, Waits: []RecentWait{}, Backend: l.locks.health(),
 	}
 	for _, wait := range l.telemetry.RecentWaits() {
@@ -197,7 +201,7 @@ func (s *store) health() Health {
 	seen := s.Health()
 	h := Health{Available: seen.Available, Since: seen.Since, Calls: seen.Calls, Failures: seen.Failures}
 	if seen.LastError != nil {
-		h.LastError = telemetry.Label(seen.LastError.Error())
+		h.LastError, h.LastErrorAt = telemetry.Label(seen.LastError.Error()), seen.LastErrorAt
 	}
 	return h
 }
@@ -207,7 +211,9 @@ func (h Health) and(other Health) Health {
 	if h.Available && (!other.Available || other.Since.After(h.Since)) {
 		h, other = other, h
 	}
-	h.LastError = cmp.Or(h.LastError, other.LastError)
+	if h.LastError == "" || h.Available == other.Available && other.LastErrorAt.After(h.LastErrorAt) {
+		h.LastError, h.LastErrorAt = other.LastError, other.LastErrorAt
+	}
 	h.Calls += other.Calls
 	h.Failures += other.Failures
 	return h

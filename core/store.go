@@ -24,6 +24,7 @@ type store struct {
 	id           string
 	session      Session
 	renewalLimit retry.TimeLimit
+	instances    instances
 
 	// Each is nil if the session lacks the ability.
 	sharer   SharedSession
@@ -54,6 +55,7 @@ func (l *Locker) openStore(b Backend, notify func(Notice)) (*store, error) {
 	s.stamper, _ = s.session.(StampSession)
 	s.recorder, _ = s.session.(RecordSession)
 	s.limiter, _ = s.session.(PermitSession)
+	s.instances.session, _ = s.session.(InstanceSession)
 	return s, nil
 }
 
@@ -78,6 +80,9 @@ func (s *store) send(c *ticketCall, interrupt *retry.Interrupt) (answer keylock.
 	}
 	if c.releases() {
 		interrupt = nil
+	}
+	if c.Acquire.Ticket.ID != 0 {
+		s.announce(c.sent)
 	}
 	var res YieldResult
 	tries := 0
@@ -150,6 +155,7 @@ func (s *store) renewTickets(b *renewalBatch) (results []error) {
 		if b.permits != nil {
 			results = s.renewPermits(ctx, b.permits)
 		} else {
+			s.announce(s.locker.clock())
 			results = s.session.Renew(ctx, b.locks)
 		}
 		if len(results) != len(b.tickets) {

@@ -43,8 +43,8 @@ func TestRecordKeyGolden(t *testing.T) {
 		"http:1:ba0b1bef8ca142be92bc77a9cb94b8c8325f478dc257bc2dbf83c068bf388be2": {"ann", "key"},
 		"http:1:dd6c6ffa07889a9173350da6959047084ed2daaf7ed0b1b8365c904e7c8c2084": {"", "key"},
 	} {
-		if got := recordKey(of[0], of[1]); got != want {
-			t.Errorf("recordKey(%q) = %s", of, got)
+		if got := RecordKey(of[0], of[1]); got != want {
+			t.Errorf("RecordKey(%q) = %s", of, got)
 		}
 	}
 }
@@ -122,7 +122,7 @@ func TestAnUnreadableResponseIsRefusedAndLogged(t *testing.T) {
 		policy, w, r := NewIdempotent(l, Anyone(), WithRerun()), httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/orders", nil)
 		r.Header.Set("Idempotency-Key", "key")
 		sum, _ := fingerprint(&newExchange(policy, nil, Route{}, w, r).Request)
-		_, _, _ = l.Once(t.Context(), recordKey("", "key"), sum, func(context.Context) ([]byte, error) { return []byte(stored), nil })
+		_, _, _ = l.Once(t.Context(), RecordKey("", "key"), sum, func(context.Context) ([]byte, error) { return []byte(stored), nil })
 
 		policy.Serve(forbidden{}, w, r)
 		if w.Code != 500 || !strings.Contains(w.Body.String(), CodeOutcomeUnknown) || !strings.Contains(log.String(), cause) {

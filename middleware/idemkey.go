@@ -116,13 +116,15 @@ func checkKeyLength(key string) error {
 	return nil
 }
 
-// recordKey is the Once key of a caller's idempotency key. The caller is ""
-// only for Anyone. Hashing bounds the size, and keeps a credential that names
-// the caller out of the store. This must never change: two releases would each
-// run the same request.
-func recordKey(caller, key string) string {
+// RecordKey returns the key under which the Idempotent middleware keeps a request's
+// record, for [core.Locker.Inspect] and [core.Locker.Forget]. caller is the value of
+// the part that names the caller, or "" for [Anyone]. idempotencyKey is the key
+// itself, without the quotes that its header may have.
+func RecordKey(caller, idempotencyKey string) string {
+	// Hashing bounds the size, and keeps a credential that names the caller out of the
+	// store. This must never change: two releases would each run the same request.
 	d := newDigest()
 	d.addText(caller)
-	d.addText(key)
+	d.addText(idempotencyKey)
 	return core.Key("http", "1", hex.EncodeToString(d.sum()))
 }

@@ -67,7 +67,7 @@ func (m *idempotent) serve(x *exchange) error {
 			return err
 		}
 	}
-	a := &attempt{locker: m.locker, key: key, recordKey: recordKey(caller, key), unrouted: x.route.NotFound}
+	a := &attempt{locker: m.locker, key: key, recordKey: RecordKey(caller, key), unrouted: x.route.NotFound}
 	for s := range scopeFrom(x.Context()).all {
 		// With Idempotent both in Use and on the route, the outer one has the key.
 		if outer := s.attempt; outer != nil && outer.locker == a.locker && outer.recordKey == a.recordKey {

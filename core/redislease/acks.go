@@ -19,7 +19,7 @@ func (o *op) needsAcks() bool {
 	if o.verb == verbPermits {
 		return o.ticket.ID != 0 // not a removal
 	}
-	return o.verb != verbRelease && o.verb != verbStamp && o.verb != verbValidate
+	return o.verb != verbRelease && o.verb != verbStamp && o.verb != verbValidate && o.verb != verbPeek && o.verb != verbList
 }
 
 // needAcks reports whether any of scripts draws an epoch, or has an op that needs acks.

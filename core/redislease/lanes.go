@@ -44,7 +44,7 @@ var laneLimits = [lanes]struct{ ops, batches int }{
 
 func (o *op) lane() lane {
 	switch {
-	case o.verb != verbSwap && o.verb != verbSwapLive:
+	case !o.verb.onRecord():
 		return laneTickets
 	case o.expected+len(o.args[0])+len(o.args[1]) > smallRecord:
 		return lanePayloads
@@ -58,7 +58,7 @@ func (o *op) lane() lane {
 }
 
 // renewsClaim reports whether a swap would replace a record with itself.
-func (o *op) renewsClaim() bool { return o.args[0] == o.args[1] }
+func (o *op) renewsClaim() bool { return o.verb != verbPeek && o.args[0] == o.args[1] }
 
 // nodeQueues are the queues of one node, by lane.
 type nodeQueues [lanes]nodeQueue

@@ -25,8 +25,16 @@ const (
 	verbValidate    verb = 'v'
 	verbSwap        verb = 'w'
 	verbSwapLive    verb = 'W'
+	verbSwapIdle    verb = 'f'
+	verbPeek        verb = 'g'
+	verbList        verb = 'q'
 	verbPermits     verb = 'p'
 )
+
+// onRecord reports whether v has a swap's arguments, and its answer.
+func (v verb) onRecord() bool {
+	return v == verbSwap || v == verbSwapLive || v == verbSwapIdle || v == verbPeek
+}
 
 // An op is one operation of the script, on one key.
 type op struct {
@@ -122,7 +130,7 @@ func parseAnswer(s string) answer {
 
 // replyLen is how many strings of the script's reply belong to o.
 func (o *op) replyLen() int {
-	if o.verb == verbYield || o.verb == verbSwap || o.verb == verbSwapLive {
+	if o.verb == verbYield || o.verb == verbList || o.verb.onRecord() {
 		return 2
 	}
 	return 1
@@ -139,7 +147,9 @@ func (o *op) readReply(reply []string) {
 	case verbYield: // the release's answer, and then the acquire's
 		o.answer = parseAnswer(reply[1])
 		o.lost = lost
-	case verbSwap, verbSwapLive:
+	case verbList: // number is the time
+		o.text = reply[1]
+	case verbSwap, verbSwapLive, verbSwapIdle, verbPeek:
 		// The record that blocked the swap is live if number is 1, and lasts millis.
 		o.text = reply[1]
 	}
@@ -152,7 +162,7 @@ func (o *op) readReply(reply []string) {
 		}
 	case statusUnread:
 	case statusLarge:
-		if o.renewsClaim() { // which needs to know only that it failed
+		if o.renewsClaim() || o.verb == verbSwapIdle { // which need to know only that it failed
 			o.answer = answer{status: statusBlocked}
 		} else {
 			o.expected = int(o.number)
@@ -161,7 +171,7 @@ func (o *op) readReply(reply []string) {
 	case statusFull:
 		o.err = errFull
 	case statusForeign:
-		o.err = fmt.Errorf("redislease: Redis key %q holds a later release's record, or another program's data: %w", o.key, errors.ErrUnsupported)
+		o.err = o.foreign()
 	default:
 		if o.err == nil {
 			o.err = fmt.Errorf("redislease: unexpected answer %.80q", o.status)

@@ -1,6 +1,7 @@
 package memstore
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ type ticket struct {
 	mode    rwqueue.Mode
 	expires time.Duration
 	epoch   int64 // zero until it is granted
+	trace   string
 }
 
 type owner struct {
@@ -124,7 +126,7 @@ func (s *Session) Acquire(key string, id uint64, mode rwqueue.Mode, mayQueue boo
 		i, tx.tickets = len(tx.tickets), append(tx.tickets, ticket{owner: owner{s, id}, mode: mode})
 	}
 	t := &tx.tickets[i]
-	t.expires = tx.now + s.lease
+	t.expires, t.trace = tx.now+s.lease, cmp.Or(trace, t.trace)
 	tx.grant(id)
 
 	res := AcquireResult{Granted: t.epoch != 0, Epoch: t.epoch, Trace: tx.trace}
@@ -150,7 +152,8 @@ func (s *Session) Renew(key string, id uint64, epoch int64, trace string) bool {
 	if i < 0 || epoch == 0 || tx.tickets[i].epoch != epoch {
 		return false
 	}
-	tx.tickets[i].expires = tx.now + s.lease
+	t := &tx.tickets[i]
+	t.expires, t.trace = tx.now+s.lease, cmp.Or(trace, t.trace)
 	tx.noteTrace(trace)
 	return true
 }

@@ -5,6 +5,7 @@ package memstore
 import (
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -36,6 +37,9 @@ func New() *Store {
 
 // A Session is one process's view of a namespace.
 type Session struct {
+	ID string // by which others see its tickets; it is set before the first call
+
+	instance  atomic.Pointer[instance]
 	store     *Store
 	namespace *namespace
 	lease     time.Duration
@@ -61,7 +65,7 @@ func (s *Store) Open(name string, lease time.Duration, notify func(Notice)) *Ses
 	if s.namespaces[name] == nil {
 		s.namespaces[name] = new(namespace)
 	}
-	return &Session{s, s.namespaces[name], lease, notify}
+	return &Session{store: s, namespace: s.namespaces[name], lease: lease, notify: notify}
 }
 
 func (s *Session) shard(key string) *shard {

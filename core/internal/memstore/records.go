@@ -24,13 +24,16 @@ type storedRecord struct {
 }
 
 // Swap writes a record unless another stands in the way.
-func (s *Session) Swap(req record.SwapRequest) record.SwapResult {
+func (s *Session) Swap(req record.SwapRequest) record.SwapResult { return s.swap(req, false) }
+
+func (s *Session) swap(req record.SwapRequest, onlyIdle bool) record.SwapResult {
 	shard := s.shard(req.Key)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
 	m, now := &shard.records, s.now()
 	found := m.byKey[req.Key]
-	if age := now - found.written; age < found.keptFor && !bytes.Equal(found.data, req.Old) && !bytes.Equal(found.data, req.New) {
+	matches := bytes.Equal(found.data, req.Old) || bytes.Equal(found.data, req.New)
+	if age := now - found.written; age < found.keptFor && (!matches || onlyIdle && age < found.liveFor) {
 		return record.SwapResult{Data: bytes.Clone(found.data), Live: age < found.liveFor, Keep: found.keptFor - age}
 	}
 	if m.byKey == nil {

@@ -37,6 +37,7 @@ type Attempt struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	returned atomic.Bool // the function has
+	forgets  uint64      // the table's count before the claim
 
 	// The table's mutex guards these until the attempt starts or is withdrawn, and
 	// they are fixed from then on.
@@ -44,6 +45,9 @@ type Attempt struct {
 	claim     []byte // as the store has it
 	replaces  []byte // the record that the claim takes over from, if any
 	rerun     bool   // that record's outcome is unknown
+	// fencedUntil is when that record would have expired, if it was a released one. It may
+	// be what keeps a forgotten attempt out, so the next released one lasts as long.
+	fencedUntil time.Duration
 
 	// The table's mutex guards these, once the attempt has started.
 	lease      lease.Lease
@@ -114,7 +118,7 @@ func (a *Attempt) ending(state record.State, result []byte) (record.SwapRequest,
 	if state == record.Released && a.rerun {
 		saved.State = record.Failed // the attempt before this one is as unknown as ever
 	} else if state == record.Released {
-		req.Keep = releasedFor
+		req.Keep = max(releasedFor, a.fencedUntil-a.table.now())
 	}
 	req.New = saved.Encode()
 	saved.Record, saved.err = record.Decode(req.New) // to share its bytes, and not the caller's
@@ -180,8 +184,8 @@ func (a *Attempt) save(req record.SwapRequest, saved *lookup) bool {
 	case !res.Swapped:
 		a.Observer.LogError("tierlock: a rerun took over from a Once attempt, whose outcome is not saved", nil)
 	default:
-		saved.expires = sent + req.Keep
-		t.cache.put(a.Key, saved, t.now())
+		a.trust(saved, sent, req.Keep)
+		t.remember(a.Key, saved)
 		return true
 	}
 	return false

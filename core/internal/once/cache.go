@@ -31,22 +31,30 @@ func (c *resultCache) close() {
 	}
 }
 
-func (c *resultCache) get(key string, now time.Duration) *lookup {
-	if c.results != nil {
-		if found, ok := c.results.Get(key); ok && found.replayable(now) {
+func (t *Table) cached(key string) *lookup {
+	if results := t.cache.results; results != nil {
+		if found, ok := results.Get(key); ok && t.replayable(found) {
 			return found
 		}
 	}
 	return nil
 }
 
-// put waits for Ristretto, so that a retry which follows at once finds the result.
-func (c *resultCache) put(key string, found *lookup, now time.Duration) {
-	if c.results != nil && found.replayable(now) {
-		c.results.Put(key, found, int64(len(key)+len(found.Result)+resultOverhead), found.expires-now)
-		c.results.Wait()
+// remember waits for Ristretto, so that a retry which follows at once finds the result.
+func (t *Table) remember(key string, found *lookup) {
+	if results, now := t.cache.results, t.now(); results != nil && t.replayable(found) {
+		results.Put(key, found, int64(len(key)+len(found.Result)+resultOverhead), found.expires-now)
+		results.Wait()
 	}
 }
 
-// replayable reports whether the lookup is a result that the store still has.
-func (l *lookup) replayable(now time.Duration) bool { return l.State == record.Done && now < l.expires }
+// trust says for how long a lookup stands, given when its call was sent and how long the
+// store keeps the record. That is at most a lease, since any process may forget the key.
+func (a *Attempt) trust(l *lookup, sent, keep time.Duration) {
+	l.expires, l.forgets = sent+min(keep, time.Duration(a.table.Lease)), a.forgets
+}
+
+// replayable reports whether a lookup is a result that is still trusted.
+func (t *Table) replayable(l *lookup) bool {
+	return l.State == record.Done && l.forgets == t.forgets.Load() && t.now() < l.expires
+}

@@ -3,7 +3,6 @@ package once
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -17,16 +16,16 @@ import (
 // returns an attempt that must be run, or what stood in the way.
 func (c *call) claim(ctx context.Context) (*Attempt, *lookup, error) {
 	t, s := c.table, c.state
-	a := &Attempt{Request: c.Request, table: t, state: s}
+	a := &Attempt{Request: c.Request, table: t, state: s, forgets: t.forgets.Load()}
 	a.running = lookup{Record: record.Record{State: record.Running, Fingerprint: c.Fingerprint, Span: c.Span}, live: true}
-	rand.Read(a.running.Attempt[:])
+	a.running.Attempt = record.NewAttemptID(time.Now())
 	a.encodeClaim()
 
 	began := t.now()
 	found, err := a.awaitClaim(ctx)
 	switch {
 	case found != nil:
-		t.cache.put(c.Key, found, t.now())
+		t.remember(c.Key, found)
 		t.update(c.Key, s, func() { s.claiming, s.found, s.foundBy = false, found, s.lookups })
 		return nil, found, nil
 	case err == nil && ctx.Err() == nil && a.start(ctx):
@@ -127,7 +126,8 @@ func (a *Attempt) writeClaim() (*lookup, error) {
 			late = true // writing it again confirms it
 			continue
 		}
-		found := &lookup{live: res.Live, expires: lease.After(sent, res.Keep)}
+		found := &lookup{live: res.Live}
+		a.trust(found, sent, res.Keep)
 		var err error
 		if found.Record, err = record.Decode(res.Data); err != nil {
 			return a.unreadable(err), nil
@@ -138,7 +138,7 @@ func (a *Attempt) writeClaim() (*lookup, error) {
 		if found.State != record.Released && !a.mayTakeOver(found) {
 			return found, nil
 		}
-		if !a.takeOver(res.Data, found.unknown()) {
+		if !a.takeOver(res, found) {
 			return nil, errCallerGone
 		}
 		req.Old, req.New = res.Data, a.claim
@@ -152,11 +152,14 @@ func (a *Attempt) isWithdrawn() bool {
 }
 
 // takeOver notes the record that the claim is about to replace, unless it is withdrawn.
-func (a *Attempt) takeOver(old []byte, rerun bool) bool {
+func (a *Attempt) takeOver(old record.SwapResult, found *lookup) bool {
 	a.table.mu.Lock()
 	defer a.table.mu.Unlock()
 	if !a.withdrawn {
-		a.replaces, a.rerun = old, rerun
+		a.replaces, a.rerun = old.Data, found.unknown()
+		if found.State == record.Released {
+			a.fencedUntil = lease.After(a.table.now(), old.Keep)
+		}
 		a.encodeClaim()
 	}
 	return !a.withdrawn

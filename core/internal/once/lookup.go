@@ -21,7 +21,8 @@ type lookup struct {
 	record.Record
 	err     error
 	live    bool          // a running attempt's process is still there
-	expires time.Duration // no later than the record does
+	expires time.Duration // when it is trusted no more
+	forgets uint64        // the table's count before it was asked for
 }
 
 // unknown reports whether an attempt began and will not report a result.
@@ -142,7 +143,7 @@ func (c *call) lookUpLocally() (*lookup, <-chan struct{}) {
 		return &lookup{err: errs.ErrClosed}, nil
 	case s.attempt != nil:
 		return &s.attempt.running, nil
-	case s.found != nil && (s.foundBy > c.seen || s.found.replayable(t.now())):
+	case s.found != nil && (s.foundBy > c.seen || t.replayable(s.found)):
 		c.seen = s.foundBy
 		return s.found, nil
 	case outage != nil:

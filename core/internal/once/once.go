@@ -6,6 +6,7 @@
 // a claim (claim.go): it takes the key if it is free. The winner runs an attempt and
 // saves its outcome (attempt.go), and renews its lease meanwhile (renew.go). A
 // transactional attempt saves its result together with its work (transaction.go).
+// An operator can read a record, and free its key (forget.go).
 //
 // A time here is a Duration since [Config.Origin].
 package once
@@ -83,6 +84,7 @@ type Table struct {
 	cache resultCache
 
 	closing atomic.Bool
+	forgets atomic.Uint64 // counts calls of Forget, each of which ends the trust in all earlier lookups
 
 	mu        sync.Mutex
 	keys      map[string]*keyState // nil when empty, which frees it after a burst
@@ -142,7 +144,7 @@ func (t *Table) Begin(ctx context.Context, req Request) (*Attempt, Replay, error
 }
 
 func (c *call) decide(ctx context.Context) (*Attempt, *lookup, error) {
-	if found := c.table.cache.get(c.Key, c.table.now()); found != nil {
+	if found := c.table.cached(c.Key); found != nil {
 		return nil, found, c.refusal(found)
 	}
 	c.join()

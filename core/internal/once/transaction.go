@@ -90,7 +90,7 @@ func (a *Attempt) conclude(ctx context.Context, tx Transaction, result []byte, e
 
 	t := a.table
 	req, saved := a.ending(record.Done, result)
-	saved.expires = t.now() + req.Keep
+	a.trust(saved, t.now(), req.Keep)
 	if open {
 		err = tx.Commit(req, confirm)
 	} else if res, _ := t.Store.Swap(req); !res.Swapped {
@@ -107,7 +107,7 @@ func (a *Attempt) conclude(ctx context.Context, tx Transaction, result []byte, e
 			return err
 		}
 	}
-	t.cache.put(a.Key, saved, t.now())
+	t.remember(a.Key, saved)
 	a.retire(saved)
 	return nil
 }

@@ -18,3 +18,11 @@ type SwapResult struct {
 	Live    bool
 	Keep    time.Duration
 }
+
+// A PeekResult has the fields of core.PeekResult.
+type PeekResult struct {
+	Found bool
+	Data  []byte
+	Live  bool
+	Keep  time.Duration
+}

@@ -23,26 +23,32 @@ const firstProbe = 100 * time.Millisecond
 type health struct {
 	down atomic.Int32 // shards; it changes under mu
 
-	mu        sync.Mutex
-	since     time.Time // when down last became zero, or stopped being
-	lastError error
+	mu          sync.Mutex
+	since       time.Time // when down last became zero, or stopped being
+	lastError   error
+	lastErrorAt time.Time
 }
 
 func (h *health) remember(err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.lastError = err
+	h.lastError, h.lastErrorAt = err, time.Now()
 }
 
-// change opens s's breaker or, given nil, closes it. It reports false if it was so already.
-func (h *health) change(s *shard, outage *error) bool {
+// An outage is one spell for which a shard's breaker is open.
+type outage struct {
+	err error              // what callers get
+	end context.CancelFunc // stops its probes
+}
+
+// change replaces s's outage, of which one of the two is nil. It reports false if s no longer has from.
+func (h *health) change(s *shard, from, to *outage) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if (s.outage.Load() == nil) == (outage == nil) {
+	if !s.outage.CompareAndSwap(from, to) {
 		return false
 	}
-	s.outage.Store(outage)
-	if outage != nil && h.down.Add(1) == 1 || outage == nil && h.down.Add(-1) == 0 {
+	if to != nil && h.down.Add(1) == 1 || to == nil && h.down.Add(-1) == 0 {
 		h.since = time.Now()
 	}
 	return true
@@ -54,22 +60,26 @@ func (c *Client) Outage(key string) error {
 		return nil
 	}
 	if outage := c.shardOf(key).outage.Load(); outage != nil {
-		return *outage
+		return outage.err
 	}
 	return nil
 }
 
 // trip opens s's breaker, until a probe is answered.
-func (c *Client) trip(s *shard, outage error) {
-	if !c.health.change(s, &outage) {
+func (c *Client) trip(s *shard, err error) {
+	probing, end := context.WithCancel(c.Shutdown)
+	o := &outage{err, end}
+	if !c.health.change(s, nil, o) {
+		end()
 		return
 	}
 	began := time.Now()
 	c.Tasks.Go(func() {
-		c.OnOutage(s.name, outage)
+		defer end()
+		c.OnOutage(s.name, err)
 		c.OnProgress()
-		if c.awaitRecovery(s) {
-			c.health.change(s, nil)
+		if c.awaitRecovery(probing, s, end) {
+			c.health.change(s, o, nil)
 			s.queue.flush()
 			c.OnRecovery(s.name, time.Since(began))
 		}
@@ -80,9 +90,7 @@ func (c *Client) trip(s *shard, outage error) {
 //
 // A probe has the whole timeout, since a slow store may need a new connection as well.
 // The next does not wait for it, since it may be stuck on a dead one.
-func (c *Client) awaitRecovery(s *shard) bool {
-	probing, recovered := context.WithCancel(c.Shutdown)
-	defer recovered()
+func (c *Client) awaitRecovery(probing context.Context, s *shard, recovered func()) bool {
 	for pause := firstProbe; ; pause = min(2*pause, errs.ProbeInterval) {
 		select {
 		case <-time.After(pause - rand.N(pause/3)):
@@ -101,11 +109,24 @@ func (c *Client) awaitRecovery(s *shard) bool {
 	}
 }
 
+// Ping probes key's shard as [Client.Do] would, even if its breaker is open. An answer closes that.
+func (c *Client) Ping(key string) error {
+	s := c.shardOf(key)
+	o := s.outage.Load()
+	err := c.Do(key, func(ctx context.Context) error { return c.Probe(ctx, key) })
+	if o != nil && reached(err) {
+		c.health.change(s, o, nil)
+		o.end()
+	}
+	return err
+}
+
 // Health is what a Client has seen of its store.
 type Health struct {
 	Available       bool      // every shard is
 	Since           time.Time // when Available last changed
 	LastError       error
+	LastErrorAt     time.Time
 	Calls, Failures int64
 }
 
@@ -115,5 +136,5 @@ func (c *Client) Health() Health {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	failures := c.failures.Load()
-	return Health{h.down.Load() == 0, h.since, h.lastError, failures + c.answers.Load(), failures}
+	return Health{h.down.Load() == 0, h.since, h.lastError, h.lastErrorAt, failures + c.answers.Load(), failures}
 }

@@ -144,6 +144,14 @@ func (c *Client) try(key string, i *Interrupt, limit *TimeLimit, call Call) erro
 	return err
 }
 
+// Aside makes one try at a call that nothing depends on. It says nothing about the store's health.
+func (c *Client) Aside(call Call) error {
+	if c.Shutdown.Err() != nil {
+		return errs.ErrClosed
+	}
+	return call.recovering(c.whole.Context())
+}
+
 // Expiry returns a channel that is closed when a Do that starts now has had all its
 // time, or at shutdown.
 func (c *Client) Expiry() <-chan struct{} { return c.whole.Context().Done() }

@@ -9,8 +9,8 @@ import (
 // have one, whose name is empty.
 type shard struct {
 	name       string
-	outage     atomic.Pointer[error] // what callers get; nil while it is up
-	lastAnswer atomic.Int64          // the client's count of answers at its latest
+	outage     atomic.Pointer[outage] // nil while it is up
+	lastAnswer atomic.Int64           // the client's count of answers at its latest
 	queue      retryQueue
 	traffic    traffic
 }

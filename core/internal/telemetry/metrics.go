@@ -31,9 +31,10 @@ const (
 	Validate
 	Swap
 	Probe
+	Inspect
 )
 
-var operationNames = [...]string{"acquire", "renew", "release", "yield", "stamp", "validate", "swap", "probe"}
+var operationNames = [...]string{"acquire", "renew", "release", "yield", "stamp", "validate", "swap", "probe", "inspect"}
 
 type metrics struct {
 	enabled   bool

@@ -13,12 +13,16 @@
 --   t        stamp     a random number
 --   v        validate  stamp
 --   w W      swap      old, new, milliseconds to keep, most bytes to answer with; W makes it live
+--   f        swap      likewise, but leaves a record that is live
+--   g        peek      likewise, with old and new empty; never writes
+--   q        list      none
 --   p        permits   ticket, "version,turn,held,wanted,limit", trace
 --
 -- The reply is a list of strings: an answer for each operation, and then the
 -- report. An answer is "status number milliseconds text", and may end after any
--- part; op.go says what the parts mean. A yield has two answers, and a swap's is
--- followed by data. A list of one is sent as that string, which costs Redis less.
+-- part; op.go says what the parts mean. A yield has two answers, and that of a swap,
+-- a peek or a list is followed by data.
+-- A list of one is sent as that string, which costs Redis less.
 local reply, n, arg, first = {}, 0, 3, #KEYS - count
 
 for i = 1, count do
@@ -28,12 +32,18 @@ for i = 1, count do
     value = initial[first + i]
   end
 
-  if verb == 'w' or verb == 'W' then
-    reply[n + 1], reply[n + 2] = swap(key, verb == 'W', ARGV[arg], ARGV[arg + 1], ARGV[arg + 2], ARGV[arg + 3])
+  if verb == 'w' or verb == 'W' or verb == 'f' or verb == 'g' then
+    reply[n + 1], reply[n + 2] = swap(key, verb, ARGV[arg], ARGV[arg + 1], ARGV[arg + 2], ARGV[arg + 3])
     n, arg = n + 2, arg + 4
   elseif verb == 'p' then
     reply[n + 1] = set_permits(key, value, ARGV[arg], ARGV[arg + 1], ARGV[arg + 2])
     n, arg = n + 1, arg + 3
+  elseif verb == 'q' then
+    if not now then
+      read_clock()
+    end
+    reply[n + 1], reply[n + 2] = value and 'done ' .. digits(now) or 'gone', value or ''
+    n = n + 2
   elseif verb == 'y' then
     reply[n + 1] = update_queue(key, value, 'r', arg)
     if written[key] ~= nil then

@@ -7,7 +7,7 @@
 local may_read, may_answer = 4194304, 262144
 
 -- swap returns its answer, and the data of the record that blocked it, if any.
-local function swap(key, live, old, new, keep, expected)
+local function swap(key, verb, old, new, keep, expected)
   if may_read <= 0 or may_answer <= 0 then
     return 'unread', ''
   elseif not now then
@@ -25,14 +25,17 @@ local function swap(key, live, old, new, keep, expected)
       return 'large ' .. size, ''
     end
     local data = at and sub(value, at) or ''
-    if data == '' or (data ~= old and data ~= new) then
-      local running = live_until and tonumber(live_until) > now
+    local running = live_until and tonumber(live_until) > now
+    if data == '' or (data ~= old and data ~= new) or running and verb == 'f' then
       may_answer = may_answer - size
       return 'blocked ' .. (running and '1 ' or '0 ') .. call('PTTL', key), data
     end
+  elseif verb == 'g' then
+    return 'gone', ''
   end
 
   -- When memory is full, work that has begun may finish, but no more may begin.
+  local live = verb == 'W'
   local record = '1|' .. (live and lease_end_text or '0') .. '|' .. new
   return set(value or not live, key, record, 'PX', keep) or 'done', ''
 end

@@ -37,7 +37,7 @@ end
 -- initial has the value of each of KEYS at the start. A batch may name a key
 -- twice, so written has each key's value since, or false if it is to be deleted.
 -- Swaps have a script to themselves, and read their records one by one.
-local initial, written = match(verbs, '^[wW]') and {} or call('MGET', unpack(KEYS)), {}
+local initial, written = match(verbs, '^[wWfg]') and {} or call('MGET', unpack(KEYS)), {}
 
 -- set runs SET with these options, and returns nil or a status. When memory is full,
 -- only a forced write happens. Redis refuses nothing after a script's first write, so

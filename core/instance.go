@@ -1,0 +1,142 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tierlock/tierlock/core/internal/errs"
+)
+
+// MaxInstanceLen is the most bytes that the name of [WithInstance] may have.
+const MaxInstanceLen = 256
+
+// WithInstance names this process in [Locker.Queue] and [Locker.Snapshot]. The name is
+// any text, and need not be unique. The default, which an empty name keeps, is the host
+// name and the process ID, as in "web-3:4711".
+func WithInstance(name string) Option {
+	return func(c *config) { c.instance = name }
+}
+
+func defaultInstance() string {
+	host, _ := os.Hostname() // the process ID alone is still of use
+	pid := ":" + strconv.Itoa(os.Getpid())
+	return host[:min(len(host), MaxInstanceLen-len(pid))] + pid
+}
+
+const (
+	// A process that has tickets stores its name once in a lease, but within these bounds.
+	minNamePeriod = 250 * time.Millisecond
+	maxNamePeriod = 10 * time.Second
+
+	// nameWait is about how long a reader waits for the name of a session that it has not
+	// met. The name was sent with the session's first ticket, but may arrive after it.
+	nameWait = 500 * time.Millisecond
+	// maxKnownNames bounds what a reader remembers.
+	maxKnownNames = 4096
+)
+
+// instances stores this process's name, and finds those of others.
+type instances struct {
+	session InstanceSession // nil if the store keeps no names
+	due     atomic.Int64    // when the name is to be stored again, on the Locker's clock
+	warned  atomic.Bool
+
+	mu    sync.Mutex
+	known map[string]string // by session; "" if it was waited for in vain
+}
+
+// announce has the name stored in the background, if that is due. It goes with each
+// call that stores a lock's ticket, so an idle process sends nothing.
+func (s *store) announce(now time.Duration) {
+	in, l := &s.instances, s.locker
+	due := in.due.Load()
+	if in.session == nil || int64(now) < due {
+		return
+	}
+	period := min(max(l.lease, minNamePeriod), maxNamePeriod)
+	next := int64(now + period)
+	if !in.due.CompareAndSwap(due, next) {
+		return
+	}
+	l.tasks.Go(func() {
+		// A ticket may be stored until the period is over, and lasts less than two leases.
+		keep := period + 2*max(l.lease, period)
+		err := s.Aside(func(ctx context.Context) error { return in.session.SetInstance(ctx, l.instance, keep) })
+		switch {
+		case !errs.Answered(err):
+			in.due.CompareAndSwap(next, int64(now+period/4))
+		case errors.Is(err, errors.ErrUnsupported) && !in.warned.Swap(true):
+			l.telemetry.Log(slog.LevelInfo, "tierlock: cannot store the instance's name, so queues show its session ID", slog.Any("error", err))
+		}
+	})
+}
+
+// namesOf returns what can be found of the names of key's tickets' owners, by session.
+// It returns when ctx ends.
+func (s *store) namesOf(ctx context.Context, key string, tickets []QueuedTicket) map[string]string {
+	in := &s.instances
+	names, missing, met := in.recall(tickets)
+	for pause := time.Millisecond; in.session != nil && len(missing) > 0; pause *= 2 {
+		asked := missing
+		found, err := untilDone(ctx, s.locker, func() (found []string, err error) {
+			err = s.Aside(func(ctx context.Context) (err error) {
+				found, err = in.session.Instances(ctx, key, asked)
+				return err
+			})
+			return found, err
+		})
+		if err != nil || len(found) != len(asked) {
+			return names
+		}
+		missing = nil
+		for i, name := range found {
+			if names[asked[i]] = name[:min(len(name), MaxInstanceLen)]; name == "" {
+				missing = append(missing, asked[i])
+			}
+		}
+		if pause > nameWait || !slices.ContainsFunc(missing, func(session string) bool { return !met[session] }) {
+			break
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return names
+		}
+	}
+	in.remember(names)
+	return names
+}
+
+// recall returns the names that are known, the sessions that have none, and which of
+// those have been waited for before.
+func (in *instances) recall(tickets []QueuedTicket) (names map[string]string, missing []string, met map[string]bool) {
+	names, met = make(map[string]string), make(map[string]bool)
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	for _, t := range tickets {
+		if _, seen := names[t.Session]; seen {
+			continue
+		}
+		if names[t.Session], met[t.Session] = in.known[t.Session]; names[t.Session] == "" {
+			missing = append(missing, t.Session)
+		}
+	}
+	return names, missing, met
+}
+
+func (in *instances) remember(names map[string]string) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.known == nil || len(in.known) > maxKnownNames {
+		in.known = make(map[string]string)
+	}
+	maps.Copy(in.known, names)
+}
