@@ -51,26 +51,22 @@ var crowd = workload{Processes: 4, Goroutines: 256, Keys: 1, Buy: true}
 var buyRows = []row{
 	{
 		name: "buy", about: "purchases from one row", store: stores.Redis, load: crowd,
-		target: report.Target{Ratio: 15, OfYardstick: 0.9, Fair: true},
 		contenders: []contender{fencedBatch, txBatch, yardstick, stepwise, statement(1), forUpdate(1), do,
 			redislockOn(goRedis, 150*ms).withPool(1)},
 	},
 	{
 		name: "buy-1ms", about: "buy, with Redis and PostgreSQL 1 ms away", store: stores.Redis, lag: ms, load: crowd,
-		target: report.Target{Ratio: 6, OfYardstick: 0.75, Fair: true},
 		contenders: []contender{fencedBatch, txBatch, yardstick, stepwise, statement(1), forUpdate(1), do,
 			redislockOn(goRedis, 150*ms).withPool(1)},
 	},
 	{
 		name: "buy-http", about: "buy, as requests through Gin", store: stores.Redis,
 		load:       workload{Processes: 4, Goroutines: 256, Keys: 1, Buy: true, HTTP: true},
-		target:     report.Target{Fair: true},
 		contenders: []contender{idempotent, fencedBatch, statement(1)},
 	},
 	{
 		name: "buy-solo", about: "buy, with one buyer", store: stores.Redis,
 		load:       workload{Processes: 1, Goroutines: 1, Keys: 1, Buy: true},
-		target:     report.Target{Ratio: 1 / 1.1}, // a tenth more time
 		contenders: []contender{txBatch, do, {Library: libStatement, Role: report.Yardstick, Pool: 1}},
 	},
 }

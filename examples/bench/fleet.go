@@ -20,17 +20,17 @@ import (
 
 // A fleet row compares tierlock with itself: its contenders are numbers of Lockers.
 var fleetRows = []row{
-	fleetRow("once", "each Locker takes one key once, for 1 ms", stores.Redis, fleetOnce, report.Target{CPURatio: 3}, 50, 1000, 2500),
-	fleetRow("loop", "each Locker takes one key again and again, for 1 ms", stores.Redis, fleetLoop, report.Target{CPURatio: 3}, 50, 1000, 2500),
-	fleetRow("wait", "each Locker waits for a key that stays held", stores.Redis, fleetWait, report.Target{OfCore: 0.05}, 500),
-	fleetRow("etcd", "fleet-loop, on etcd", stores.Etcd, fleetLoop, report.Target{}, 50, 200),
-	fleetRow("zookeeper", "fleet-loop, on ZooKeeper", stores.ZooKeeper, fleetLoop, report.Target{}, 50, 200),
-	fleetRow("postgres", "fleet-loop, on PostgreSQL", stores.PostgreSQL, fleetLoop, report.Target{}, 50, 200),
-	fleetRow("mysql", "fleet-loop, on MySQL or MariaDB", stores.MySQL, fleetLoop, report.Target{}, 50, 200),
+	fleetRow("once", "each takes one key once, for 1 ms", stores.Redis, fleetOnce, 50, 1000, 2500),
+	fleetRow("loop", "each takes it again and again", stores.Redis, fleetLoop, 50, 1000, 2500),
+	fleetRow("wait", "each waits for a key that stays held", stores.Redis, fleetWait, 500),
+	fleetRow("etcd", "fleet-loop, on etcd", stores.Etcd, fleetLoop, 50, 200),
+	fleetRow("zookeeper", "fleet-loop, on ZooKeeper", stores.ZooKeeper, fleetLoop, 50, 200),
+	fleetRow("postgres", "fleet-loop, on PostgreSQL", stores.PostgreSQL, fleetLoop, 50, 200),
+	fleetRow("mysql", "fleet-loop, on MySQL or MariaDB", stores.MySQL, fleetLoop, 50, 200),
 }
 
-func fleetRow(name, about string, store stores.Kind, load fleetLoad, target report.Target, sizes ...int) row {
-	r := row{name: "fleet-" + name, about: about, store: store, load: workload{Keys: 1, Fleet: load}, target: target}
+func fleetRow(name, about string, store stores.Kind, load fleetLoad, sizes ...int) row {
+	r := row{name: "fleet-" + name, about: about, store: store, load: workload{Keys: 1, Fleet: load}}
 	for _, n := range sizes {
 		r.contenders = append(r.contenders, contender{Library: library(strconv.Itoa(n)), Role: report.Subject, Lockers: n})
 	}

@@ -4,7 +4,6 @@ import (
 	"io"
 	"testing"
 
-	"github.com/tierlock/tierlock/examples/bench/internal/report"
 	"github.com/tierlock/tierlock/examples/bench/internal/stores"
 )
 
@@ -12,7 +11,7 @@ func TestFleetRuns(t *testing.T) {
 	for _, load := range []fleetLoad{fleetOnce, fleetLoop, fleetWait} {
 		t.Run(string(load), func(t *testing.T) {
 			t.Parallel()
-			r := fleetRow("test", "", stores.Redis, load, report.Target{}, 12)
+			r := fleetRow("test", "", stores.Redis, load, 12)
 			result, err := measure(t.Context(), r, config{duration: 50 * ms, rounds: 1}, io.Discard)
 			need(t, err)
 			s := result.Lines[0].Overall()

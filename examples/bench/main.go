@@ -21,7 +21,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/tierlock/tierlock/examples/bench/internal/report"
@@ -112,8 +111,7 @@ func benchmark(ctx context.Context, c config, out, progress io.Writer) error {
 		return page.Update(measured)
 	})
 	if len(done) > 0 {
-		fmt.Fprintf(out, "%s\n", strings.TrimSpace(report.Purchases(done)+"\n"+report.Summary(done)))
-		fmt.Fprintf(out, "\n%s", report.Hardware(done))
+		fmt.Fprintf(out, "%s\n%s", report.Summary(done), report.Hardware(done))
 	}
 	return err
 }

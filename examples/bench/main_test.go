@@ -117,10 +117,11 @@ func TestWritePublishesTheRowsThatRan(t *testing.T) {
 	t.Parallel()
 	needProgram(t, "redis-server")
 	page := copyPage(t, false)
-	expect(t, command(t, "-rows=solo", "-rounds=1", "-duration=10ms", "-write", page), 0, "| rueidislock |", "0.7×")
+	expect(t, command(t, "-rows=solo", "-rounds=1", "-duration=10ms", "-write", page), 0, "| rueidislock |", "| best other ")
 	text := read(t, page)
-	if n := strings.Count(text, "1 round of 10ms"); n != 1 || !strings.Contains(text, hardware()) {
-		t.Errorf("%d measured rows, want 1 and the hardware:\n%s", n, text)
+	_, solo, _ := strings.Cut(text, "\n| solo ")
+	if solo, _, _ = strings.Cut(solo, "\n"); !strings.Contains(solo, "×") || !strings.Contains(text, "TBD") || !strings.Contains(text, hardware()) {
+		t.Errorf("want figures for solo alone, and the hardware:\n%s", text)
 	}
 	if chart := read(t, sibling(page, ".svg")); !strings.Contains(chart, ">rueidislock<") {
 		t.Errorf("no bar for a peer in:\n%s", chart)

@@ -17,15 +17,15 @@ const libSortedSet library = "sorted set"
 
 // The sorted set polls at the rate that -sweep found fastest in each row.
 var permitRows = []row{
-	permitRow("permits", "limit 20, a GET", 0, workload{Stock: true}, report.Target{Ratio: 2, Commands: 0.1}, sortedSetOn(goRedisPiped, 150*ms)),
-	permitRow("permits-short", "limit 20, 1 ms section", 0, workload{Sleep: ms}, report.Target{Commands: 0.1}, sortedSetOn(goRedisPiped, 150*ms)),
-	permitRow("permits-1ms", "permits-short, with Redis 1 ms away", ms, workload{Sleep: ms}, report.Target{Ratio: 2, Commands: 0.1}, sortedSetOn(goRedisPiped, 150*ms)),
-	permitRow("permits-slow", "limit 20, 20 ms section", 0, workload{Sleep: 20 * ms}, report.Target{}, sortedSetOn(goRedisPiped, 150*ms)),
+	permitRow("permits", "limit 20, a GET", 0, workload{Stock: true}, sortedSetOn(goRedisPiped, 150*ms)),
+	permitRow("permits-short", "limit 20, 1 ms section", 0, workload{Sleep: ms}, sortedSetOn(goRedisPiped, 150*ms)),
+	permitRow("permits-1ms", "permits-short, with Redis 1 ms away", ms, workload{Sleep: ms}, sortedSetOn(goRedisPiped, 150*ms)),
+	permitRow("permits-slow", "limit 20, 20 ms section", 0, workload{Sleep: 20 * ms}, sortedSetOn(goRedisPiped, 150*ms)),
 }
 
-func permitRow(name, about string, lag time.Duration, load workload, target report.Target, peer contender) row {
+func permitRow(name, about string, lag time.Duration, load workload, peer contender) row {
 	load.Processes, load.Goroutines, load.Keys, load.Permits = 4, 250, 1, 20
-	return row{name: name, about: about, store: stores.Redis, lag: lag, load: load, target: target, contenders: []contender{tierlock, peer}}
+	return row{name: name, about: about, store: stores.Redis, lag: lag, load: load, contenders: []contender{tierlock, peer}}
 }
 
 func sortedSetOn(c client, retry time.Duration) contender {

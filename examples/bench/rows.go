@@ -41,7 +41,6 @@ type row struct {
 	store       stores.Kind
 	lag         time.Duration // added to each round trip to the store, and to the database of purchases
 	load        workload
-	target      report.Target
 	contenders  []contender
 }
 
@@ -63,54 +62,46 @@ var (
 var redisRows = []row{
 	{
 		name: "hot", about: "one key, empty section", store: stores.Redis, load: hot,
-		target: report.Target{Ratio: 50, Fair: true},
 		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
 			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 2*ms).behindMutex(), mutex},
 	},
 	{
 		name: "stock", about: "one key, GET and SET", store: stores.Redis, load: stock,
-		target: report.Target{Ratio: 2, Fair: true},
 		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
 			rueidislockOn(rueidisPlain), redsyncOn(goRedis, 2*ms).behindMutex(), turns, mutex},
 	},
 	{
 		name: "stock-1ms", about: "stock, with the lock's Redis 1 ms away", store: stores.Redis, lag: ms, load: stock,
-		target: report.Target{Ratio: 15, Fair: true},
 		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), redislockOn(goRedis, 150*ms),
 			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 150*ms).behindMutex(), turns, mutex},
 	},
 	{
 		name: "cold", about: "a new key each time", store: stores.Redis,
-		load:   workload{Processes: 4, Goroutines: 64},
-		target: report.Target{Ratio: 1.5},
+		load: workload{Processes: 4, Goroutines: 64},
 		contenders: []contender{tierlock, redsyncOn(goRedisPiped, 150*ms), redislockOn(goRedisPiped, 150*ms),
 			rueidislockOn(rueidisDelayed), redsyncOn(goRedisPiped, 150*ms).behindMutex()},
 	},
 	{
 		name: "solo", about: "one goroutine, a new key each time", store: stores.Redis,
-		load:   workload{Processes: 1, Goroutines: 1},
-		target: report.Target{Ratio: 0.7},
+		load: workload{Processes: 1, Goroutines: 1},
 		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
 			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex()},
 	},
 	{
 		name: "solo-1ms", about: "solo, with Redis 1 ms away", store: stores.Redis, lag: ms,
-		load:   workload{Processes: 1, Goroutines: 1},
-		target: report.Target{Ratio: 0.95},
+		load: workload{Processes: 1, Goroutines: 1},
 		contenders: []contender{tierlock, redsyncOn(goRedis, 150*ms), redislockOn(goRedis, 150*ms),
 			rueidislockOn(rueidisPlain), redislockOn(goRedis, 150*ms).behindMutex()},
 	},
 	{
 		name: "http", about: "stock, as requests through Gin", store: stores.Redis,
 		load:       workload{Processes: 4, Goroutines: 64, Keys: 1, Stock: true, HTTP: true},
-		target:     report.Target{Fair: true},
 		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 150*ms), mutex},
 	},
 	{
 		// With 256 goroutines, one turn each would fill the whole trial.
 		name: "slow", about: "one key, 5 ms section", store: stores.Redis,
-		load:   workload{Processes: 4, Goroutines: 16, Keys: 1, Sleep: 5 * ms},
-		target: report.Target{Fair: true},
+		load: workload{Processes: 4, Goroutines: 16, Keys: 1, Sleep: 5 * ms},
 		contenders: []contender{tierlock, redsyncOn(rueidisPlain, 10*ms), redislockOn(goRedis, 150*ms),
 			rueidislockOn(rueidisPlain), redsyncOn(rueidisPlain, 2*ms).behindMutex(), mutex},
 	},
@@ -137,7 +128,6 @@ func hotOn(kind stores.Kind, product string, usual library) row {
 	peer := contender{Library: usual, Role: report.Peer}
 	return row{
 		name: string(kind), about: "hot, on " + product, store: kind, load: hot,
-		target:     report.Target{Ratio: 20, Fair: true},
 		contenders: []contender{tierlock, peer, peer.behindMutex()},
 	}
 }
@@ -179,7 +169,7 @@ func (r row) swept() row {
 // heading is what a report knows of r before it has run.
 func (r row) heading() report.Heading {
 	return report.Heading{
-		Name: r.name, About: r.about, Target: r.target, Purchases: r.load.Buy, Fleet: r.load.Fleet != "", Permits: r.load.Permits > 0,
+		Name: r.name, About: r.about, Purchases: r.load.Buy, Fleet: r.load.Fleet != "", Permits: r.load.Permits > 0,
 		Size: english.Plural(r.load.Processes, "process", "") + " × " + english.Plural(r.load.Goroutines, "goroutine", ""),
 	}
 }

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -14,7 +13,7 @@ func (r Row) fleetTable() string {
 	if r.Metered {
 		head, align = append(head, "Redis commands", "Redis CPU", "ratio", "of a core"), align+"rrrr"
 	}
-	cells := [][]string{append(head, "refused", "overtaken", "overlaps", "verdict")}
+	cells := [][]string{append(head, "refused", "overtaken", "overlaps")}
 	var notes string
 	smallest := make(map[Role]Sample)
 	for _, l := range r.Lines {
@@ -30,35 +29,27 @@ func (r Row) fleetTable() string {
 		if r.Metered {
 			line = append(append(line, cost...), withUnit(100*o.OfCore, "%"))
 		}
-		cells = append(cells, append(line, humanize.Comma(o.Errors), humanize.Comma(o.Overtaken), humanize.Comma(o.Overlaps), r.fleetVerdict(o, ratio)))
+		cells = append(cells, append(line, humanize.Comma(o.Errors), humanize.Comma(o.Overtaken), humanize.Comma(o.Overlaps)))
 		if o.Errors > 0 {
 			notes += fmt.Sprintf("\nThe first error of %s:\n\n    %q\n", l.Name, o.FirstError)
 		}
 	}
-	text := fmt.Sprintf("On %s, %s.", r.Server, english.Plural(r.Rounds, "round", ""))
-	if r.Target.CPURatio > 0 {
-		text += " The target is a ratio of at most " + times(r.Target.CPURatio) + "."
-	}
-	if r.Target.OfCore > 0 {
-		text += " The target is under " + percent(r.Target.OfCore) + " of a core."
-	}
-	return text + "\n\n" + table(cells, align+"rrrl") + notes
+	return fmt.Sprintf("On %s, %s.\n\n", r.Server, english.Plural(r.Rounds, "round", "")) + table(cells, align+"rrr") + notes
 }
 
-func (r Row) fleetVerdict(o Sample, ratio float64) string {
-	var missed []string
-	check := func(what string, bad bool) {
-		if bad {
-			missed = append(missed, what)
-		}
+// fleetFacts is what the summary says of one size of fleet.
+func (r Row) fleetFacts(l Line) []string {
+	o, smallest := l.Overall(), r.Lines[0]
+	if o.Rate == 0 {
+		return []string{withUnit(100*o.OfCore, "%") + " of a Redis core"}
 	}
-	check("exclusion", o.Overlaps > 0)
-	check("refusals", o.Errors > 0)
-	check("order", o.Overtaken > 0)
-	check("ratio", r.Target.CPURatio > 0 && (o.Rate == 0 || ratio > r.Target.CPURatio))
-	check("CPU", r.Target.OfCore > 0 && o.OfCore >= r.Target.OfCore)
-	if len(missed) > 0 {
-		return "missed: " + strings.Join(missed, ", ")
+	facts := []string{"worst wait " + duration(o.Worst)}
+	switch {
+	case !r.Metered:
+	case l.Name == smallest.Name:
+		facts = append(facts, "Redis CPU "+duration(o.CPU))
+	default:
+		facts = append(facts, "Redis CPU "+times(float64(o.CPU)/float64(smallest.Overall().CPU))+" that of "+smallest.Name)
 	}
-	return "met"
+	return facts
 }

@@ -77,15 +77,11 @@ func (p *Page) render(results map[string]*Result) (map[string][]byte, error) {
 		return nil, err
 	}
 	var rows []Row
-	var sections []string
 	for _, h := range p.headings {
-		r := Row{h, results[h.Name]}
-		rows, sections = append(rows, r), append(sections, r.Section())
+		rows = append(rows, Row{h, results[h.Name]})
 	}
 	text := string(old)
-	for _, part := range [][2]string{
-		{"summary", Summary(rows)}, {"purchases", Purchases(rows)}, {"hardware", Hardware(rows)}, {"rows", strings.Join(sections, "\n")},
-	} {
+	for _, part := range [][2]string{{"summary", Summary(rows)}, {"hardware", Hardware(rows)}} {
 		if text, err = replacePart(p.path, text, part[0], part[1]); err != nil {
 			return nil, err
 		}

@@ -16,7 +16,7 @@ func line(name string, role Role, rate float64, p99 time.Duration) Line {
 
 func measured(name, hardware string, rate float64) Row {
 	return Row{
-		Heading{Name: name, About: "a < b & c", Target: Target{Ratio: 2, Fair: true}},
+		Heading{Name: name, About: "a < b & c"},
 		&Result{Hardware: hardware, Date: "today", Lines: []Line{
 			line("tierlock", Subject, rate, 10), line("slow", Peer, 10, 20), line("fast", Peer, 100, 30), line("mutex", Limit, 1000, 1),
 		}},
@@ -39,36 +39,18 @@ func TestOverall(t *testing.T) {
 }
 
 func TestSummary(t *testing.T) {
-	for want, change := range map[string]func(*Sample){
-		"| 250 | fast | 100 | 2.5× | 2× | 25% | met |": func(*Sample) {},
-		"| 1.99× | 2× | 20% | missed: ratio |":         func(s *Sample) { s.Rate = 199 },
-		"| missed: share |":                            func(s *Sample) { s.Share = 0.79 },
-		"| missed: p99 |":                              func(s *Sample) { s.P99 = 25 }, // the slow peer's is lower
-		"| missed: exclusion, errors |":                func(s *Sample) { s.Errors, s.Overlaps = 1, 1 },
+	for want, change := range map[string]func(*Row, *Sample){
+		"| hot | a < b & c | 250 | fast | 100 | 2.5× | 10 ns (30 ns) | – | 25% of mutex |": func(*Row, *Sample) {},
+		"| 25% of mutex, least share 79% |":                                                func(_ *Row, s *Sample) { s.Share = 0.79 },
+		"| 25% of mutex, errors: 1, overlaps: 2 |":                                         func(_ *Row, s *Sample) { s.Errors, s.Overlaps = 1, 2 },
+		"| 0.1 (8) |":                      func(r *Row, s *Sample) { s.Commands, r.Lines[2].Samples[0].Commands = 0.1, 8 },
+		"| 50% of by hand, 25% of mutex |": func(r *Row, _ *Sample) { r.Lines = append(r.Lines, line("by hand", Yardstick, 500, 1)) },
+		"| at most 20 inside, 93% in use,": func(r *Row, s *Sample) { r.Permits, s.MostInside, s.InUse = true, 20, 0.93 },
 	} {
 		r := measured("hot", "", 250)
-		change(&r.Lines[0].Samples[0])
+		change(&r, &r.Lines[0].Samples[0])
 		if got := strings.Join(strings.Fields(Summary([]Row{r})), " "); !strings.Contains(got, want) {
 			t.Errorf("no %q in %q", want, got)
-		}
-	}
-}
-
-func TestPurchasesHaveBothTargets(t *testing.T) {
-	for want, subject := range map[string]Sample{
-		"| 450 | fast | 100 | 4.5× | 2× | 0.9× | 0.8× | 90% | met |": {Rate: 450, Share: 0.9},
-		"| missed: yardstick |":               {Rate: 399, Share: 1},
-		"| missed: ratio, yardstick, share |": {Rate: 199, Share: 0.79},
-	} {
-		r := measured("buy", "", 0)
-		r.Purchases, r.Target.OfYardstick = true, 0.8
-		r.Lines[0].Samples[0] = subject
-		r.Lines = append(r.Lines, line("by hand", Yardstick, 500, 1))
-		if got := strings.Join(strings.Fields(Purchases([]Row{r})), " "); !strings.Contains(got, want) {
-			t.Errorf("no %q in %q", want, got)
-		}
-		if got := Summary([]Row{r}); got != "" {
-			t.Errorf("the locks' summary has %q", got)
 		}
 	}
 }
@@ -93,8 +75,7 @@ func TestFormats(t *testing.T) {
 	}
 }
 
-const blank = "prose\n<!-- bench:summary -->old<!-- /bench:summary -->\n<!-- bench:hardware --><!-- /bench:hardware -->\n" +
-	"<!-- bench:purchases --><!-- /bench:purchases -->\nmore prose\n<!-- bench:rows --><!-- /bench:rows -->\nthe end\n"
+const blank = "prose\n<!-- bench:summary -->old<!-- /bench:summary -->\nmore prose\n<!-- bench:hardware --><!-- /bench:hardware -->\nthe end\n"
 
 func newPage(t *testing.T, text string) string {
 	t.Helper()
@@ -145,8 +126,8 @@ func TestPageKeepsProseAndOtherRows(t *testing.T) {
 }
 
 func TestPageWithoutMarkersIsRefused(t *testing.T) {
-	path := newPage(t, strings.Replace(blank, "<!-- /bench:rows -->", "", 1))
-	if _, err := OpenPage(path, nil); err == nil || !strings.Contains(err.Error(), "<!-- /bench:rows -->") {
+	path := newPage(t, strings.Replace(blank, "<!-- /bench:hardware -->", "", 1))
+	if _, err := OpenPage(path, nil); err == nil || !strings.Contains(err.Error(), "<!-- /bench:hardware -->") {
 		t.Errorf("got %v, want the missing marker", err)
 	}
 }

@@ -132,35 +132,15 @@ func (r *Result) best(role Role) (best Line, ok bool) {
 	return best, ok
 }
 
-// fairShare is the least that any process should get of an equal share.
-const fairShare = 0.8
-
-// A Target is what tierlock sets out to reach in a row.
-type Target struct {
-	// Ratio is to the best peer's rate. Zero is no target.
-	Ratio float64
-	// OfYardstick is a ratio to the yardstick's rate. Zero is no target.
-	OfYardstick float64
-	// Fair asks for a fair share, and a p99 wait below every peer's.
-	Fair bool
-	// CPURatio bounds the Redis CPU of a fleet's section, against the smallest fleet's. Zero is no target.
-	CPURatio float64
-	// OfCore bounds the share of a core that Redis uses for a fleet. Zero is no target.
-	OfCore float64
-	// Commands bounds a semaphore's Redis commands, as a ratio to the best peer's. Zero is no target.
-	Commands float64
-}
-
 // A Heading describes a row.
 type Heading struct {
 	Name, About string
 	Size        string // processes by goroutines
-	Target      Target
 	// Purchases says that the row counts those, and not sections.
 	Purchases bool
-	// Fleet says that the row compares numbers of Lockers. It is in no summary or chart.
+	// Fleet says that the row compares numbers of Lockers. It is not in the chart.
 	Fleet bool
-	// Permits says that the row compares semaphores. Nor is that in a summary or chart.
+	// Permits says that the row compares semaphores. Nor is that in the chart.
 	Permits bool
 }
 
@@ -168,30 +148,4 @@ type Heading struct {
 type Row struct {
 	Heading
 	*Result
-}
-
-// misses lists where a subject falls short of the row's target.
-func (r Row) misses(subject Sample, bestPeer Line) (missed []string) {
-	if subject.Overlaps > 0 {
-		missed = append(missed, "exclusion")
-	}
-	if subject.Errors > 0 {
-		missed = append(missed, "errors")
-	}
-	if subject.Rate < r.Target.Ratio*bestPeer.Overall().Rate {
-		missed = append(missed, "ratio")
-	}
-	if yardstick, ok := r.best(Yardstick); ok && subject.Rate < r.Target.OfYardstick*yardstick.Overall().Rate {
-		missed = append(missed, "yardstick")
-	}
-	if !r.Target.Fair {
-		return missed
-	}
-	if subject.Share < fairShare {
-		missed = append(missed, "share")
-	}
-	if slices.ContainsFunc(r.Lines, func(l Line) bool { return l.Role == Peer && l.Overall().P99 <= subject.P99 }) {
-		missed = append(missed, "p99")
-	}
-	return missed
 }

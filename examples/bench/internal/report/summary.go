@@ -1,90 +1,91 @@
 package report
 
 import (
+	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 )
 
-// Summary sets the subjects of each lock row beside the best peer and the target.
-// It is empty if there is no such row.
+// Summary has a line for each subject of each row, beside the row's best peer.
 func Summary(rows []Row) string {
-	head := []string{"row", "workload", "sections/s", "best peer", "its sections/s", "ratio", "target", "of the limit", "verdict"}
-	return summary(rows, false, head, "llrlrrrrl", func(r Row, subject Line) []string {
-		about, ofLimit := r.About, none
-		if subject.Name != "tierlock" {
-			about += ", " + subject.Name
-		}
-		if limit, ok := r.best(Limit); ok {
-			ofLimit = percent(subject.Overall().Rate / limit.Overall().Rate)
-		}
-		return slices.Concat([]string{about}, r.againstPeer(subject), []string{ofLimit})
-	})
-}
-
-// Purchases is the Summary of the purchase rows, which have the yardstick as a second target.
-func Purchases(rows []Row) string {
-	head := []string{"row", "way", "purchases/s", "best peer", "its purchases/s", "ratio", "target",
-		"of the yardstick", "target", "least share", "verdict"}
-	return summary(rows, true, head, "llrlrrrrrrl", func(r Row, subject Line) []string {
-		o, ofYardstick := subject.Overall(), none
-		if yardstick, ok := r.best(Yardstick); ok {
-			ofYardstick = times(o.Rate / yardstick.Overall().Rate)
-		}
-		return slices.Concat([]string{subject.Name}, r.againstPeer(subject),
-			[]string{ofYardstick, target(r.Target.OfYardstick), percent(o.Share)})
-	})
-}
-
-// summary has a line for each subject: the row's name, the cells from middle, and the verdict.
-func summary(rows []Row, purchases bool, head []string, align string, middle func(Row, Line) []string) string {
+	head := []string{"row", "workload", "per second", "best other", "its rate", "ratio", "p99 wait", "Redis commands", "also"}
 	cells := [][]string{head}
 	for _, r := range rows {
-		switch {
-		case r.Purchases != purchases, r.Fleet, r.Permits:
-		case r.Result == nil:
-			cells = append(cells, append([]string{r.Name}, slices.Repeat([]string{pending}, len(head)-1)...))
-		default:
-			for _, l := range r.Lines {
-				if l.Role == Subject {
-					cells = append(cells, slices.Concat([]string{r.Name}, middle(r, l), []string{r.verdict(l)}))
-				}
+		if r.Result == nil {
+			cells = append(cells, append([]string{r.Name, r.About}, slices.Repeat([]string{pending}, len(head)-2)...))
+			continue
+		}
+		for _, l := range r.Lines {
+			if l.Role == Subject {
+				cells = append(cells, slices.Concat([]string{r.Name, r.workload(l)}, r.figures(l), []string{r.also(l)}))
 			}
 		}
 	}
-	if len(cells) == 1 {
-		return ""
-	}
-	return table(cells, align)
+	return table(cells, "llrlrrrrl")
 }
 
-// againstPeer has the subject's rate, the best peer, its rate, their ratio and the target.
-func (r Row) againstPeer(subject Line) []string {
-	rate := subject.Overall().Rate
-	peer, ok := r.best(Peer)
-	if !ok {
-		return []string{number(rate), none, none, none, target(r.Target.Ratio)}
+func (r Row) workload(subject Line) string {
+	switch {
+	case r.Fleet:
+		return subject.Name + " Lockers: " + r.About
+	case subject.Name != "tierlock":
+		return r.About + ": " + subject.Name
 	}
-	its := peer.Overall().Rate
-	return []string{number(rate), peer.Name, number(its), times(rate / its), target(r.Target.Ratio)}
+	return r.About
 }
 
-func (r Row) verdict(subject Line) string {
-	peer, ok := r.best(Peer)
-	if !ok {
-		return none
+// figures has the subject's rate, the best peer, its rate, their ratio, and then the p99 wait and commands of both.
+func (r Row) figures(subject Line) []string {
+	o := subject.Overall()
+	cells := []string{nonZero(o.Rate), none, none, none, duration(o.P99), nonZero(o.Commands)}
+	if r.Fleet {
+		cells[4] = none // it keeps only the worst wait
 	}
-	if missed := r.misses(subject.Overall(), peer); len(missed) > 0 {
-		return "missed: " + strings.Join(missed, ", ")
+	if peer, ok := r.best(Peer); ok {
+		its := peer.Overall()
+		cells[1], cells[2], cells[3] = peer.Name, number(its.Rate), times(o.Rate/its.Rate)
+		cells[4] += " (" + duration(its.P99) + ")"
+		if its.Commands > 0 {
+			cells[5] += " (" + number(its.Commands) + ")"
+		}
 	}
-	if r.Target == (Target{}) {
-		return none
-	}
-	return "met"
+	return cells
 }
 
-func target(ratio float64) string {
-	if ratio == 0 {
+func nonZero(x float64) string {
+	if x == 0 {
 		return none
 	}
-	return times(ratio)
+	return number(x)
+}
+
+// also has what is particular to the kind of row, and anything that went wrong.
+func (r Row) also(subject Line) string {
+	o := subject.Overall()
+	var facts []string
+	switch {
+	case r.Fleet:
+		facts = r.fleetFacts(subject)
+	case r.Permits:
+		facts = []string{fmt.Sprintf("at most %d inside", o.MostInside), percent(o.InUse) + " in use"}
+	}
+	for _, role := range []Role{Yardstick, Limit} {
+		if l, ok := r.best(role); ok {
+			facts = append(facts, percent(o.Rate/l.Overall().Rate)+" of "+l.Name)
+		}
+	}
+	if !r.Fleet && o.Share < 0.9 {
+		facts = append(facts, "least share "+percent(o.Share))
+	}
+	count := func(n int64, what string) {
+		if n > 0 {
+			facts = append(facts, what+": "+humanize.Comma(n))
+		}
+	}
+	count(o.Errors, "errors")
+	count(o.Overlaps, "overlaps")
+	count(o.Overtaken, "overtaken")
+	return strings.Join(facts, ", ")
 }

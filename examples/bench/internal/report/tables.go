@@ -86,9 +86,9 @@ func (r Row) againstBaselines() (text string) {
 	return text
 }
 
-// Hardware says where and when the rows were measured.
+// Hardware says where, when and on which servers the rows were measured.
 func Hardware(rows []Row) string {
-	var places []string
+	var places, servers []string
 	names := make(map[string][]string)
 	for _, r := range rows {
 		if r.Result == nil {
@@ -99,6 +99,7 @@ func Hardware(rows []Row) string {
 			places = append(places, place)
 		}
 		names[place] = append(names[place], r.Name)
+		servers = append(servers, strings.Split(r.Server, " and ")...)
 	}
 	if len(places) == 0 {
 		return "Hardware: " + pending + ".\n"
@@ -108,7 +109,8 @@ func Hardware(rows []Row) string {
 			places[i] += " (" + strings.Join(names[place], ", ") + ")"
 		}
 	}
-	return "Hardware: " + strings.Join(places, "; ") + ".\n"
+	slices.Sort(servers)
+	return "Hardware: " + strings.Join(places, "; ") + ".\nServers: " + strings.Join(slices.Compact(servers), ", ") + ".\n"
 }
 
 // table pads its cells, so that it reads as well in a terminal as on a page.
