@@ -26,7 +26,7 @@ type Settings struct {
 	ID string
 	// Lease is how long a ticket outlives the last call that named it.
 	Lease time.Duration
-	// Notify tells the Locker about a waiting ticket. It does not block, but
+	// Notify tells the Locker about a ticket. It does not block, but
 	// it must not be called under a lock that the session's methods take.
 	Notify func(Notice)
 	// Logger is never nil.
@@ -193,8 +193,8 @@ type YieldResult struct {
 	Acquire AcquireResult
 }
 
-// A Notice says that a waiting ticket may have been granted. Notices may be
-// lost, late or repeated. The Locker releases a ticket that it no longer knows,
+// A Notice says that a waiting ticket may have been granted, unless it is Lost. Notices
+// may be lost, late or repeated. The Locker releases a ticket that it no longer knows,
 // so a session also sends one when an Acquire that its caller gave up on turns
 // out to have reached the store.
 type Notice struct {
@@ -209,6 +209,9 @@ type Notice struct {
 	// in [PermitResult]. That saves asking again, but does not prolong the ticket.
 	Version uint64
 	Ahead   int
+	// Lost says instead that a granted ticket is gone, or is about to be. Its holders are
+	// told before Notify returns, and not at their next renewal. No session has to send it.
+	Lost bool
 }
 
 // A SwapRequest writes New if the key has no record, or one whose data equals

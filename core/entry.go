@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/core/internal/keylock"
+	"github.com/tierlock/tierlock/core/internal/lease"
 	"github.com/tierlock/tierlock/core/internal/retry"
 	"github.com/tierlock/tierlock/core/internal/rwqueue"
 	"github.com/tierlock/tierlock/core/internal/telemetry"
@@ -227,15 +228,18 @@ func (l *Locker) notify(n Notice) {
 	}
 	l.table.with(in, n.Ticket.Key, func(e *entry) {
 		now := e.now()
-		if n.Permits {
+		switch {
+		case n.Lost:
+			e.machine.Renewed(n.Ticket.ID, lease.Never, true, now) // as the latest renewal would find
+		case n.Permits:
 			known = e.machine.Counted(n.Ticket.ID, n.Version, n.Ahead, n.Trace, now)
-		} else {
+		default:
 			known = e.machine.Noticed(n.Ticket.ID, n.Epoch, n.Trace, now)
 		}
 		e.stepLocked(now)
 	})
 	// Once Close has cut holders off, an unknown ticket may be one of theirs.
-	if !known && !l.abandoned.Load() {
+	if !known && !n.Lost && !l.abandoned.Load() {
 		l.locks.releaseLater(in, n.Ticket)
 	}
 }

@@ -9,10 +9,11 @@ import (
 	"github.com/tierlock/tierlock/core/internal/rwqueue"
 )
 
-// InProcess returns a back end in this process's memory, with every ability. It is
-// for tests, and for a service that runs as one process. Lockers that are given
-// the same one behave as separate processes would; two that get their own share
-// nothing. Its [Locker.Once] records end with the process.
+// InProcess returns a back end in this process's memory, with every ability but
+// transactions. It is for a service that runs as one process, and for tests, to which
+// package locktest adds faults. Lockers that are given the same one behave as separate
+// processes would; two that get their own share nothing. Its [Locker.Once] records end
+// with the process.
 func InProcess() Backend { return memoryBackend{memstore.New()} }
 
 type memoryBackend struct{ store *memstore.Store }
