@@ -124,6 +124,10 @@ linters:
           list-mode: strict
           files: ["**/core/sqllease/**", "!$test"]
           allow: [$gostd, github.com/tierlock/tierlock/core$]
+        locktest:
+          list-mode: strict
+          files: ["**/core/locktest/**", "!$test"]
+          allow: [$gostd, github.com/tierlock/tierlock/core$]
         backendtest:
           list-mode: strict
           files: ["**/core/backendtest/**", "!$test"]
