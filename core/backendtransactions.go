@@ -29,7 +29,10 @@ type TransactionSession interface {
 
 	// Transaction does no I/O. ctx is that of the attempt's function, which begins the
 	// transaction, if it wants one, through the back end's own API and [TransactionFrom].
-	Transaction(ctx context.Context, attempt string) Transaction
+	//
+	// Once lapsed reports true, another process may be in the middle of an Evict, so the
+	// transaction's connection must not serve anybody else.
+	Transaction(ctx context.Context, attempt string, lapsed func() bool) Transaction
 }
 
 // A Transaction is the back end's side of one [Transactional] attempt. When the function

@@ -2,6 +2,8 @@ package core
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,7 +22,7 @@ import (
 // [ErrUnavailable] the next call gets the result or a fresh run, whichever is true.
 //
 // fn must not commit or roll back: that is [ErrOutcomeUnknown], now and for later calls.
-// A lock that is to cover the commit must be taken outside Once.
+// A lock that is to cover the commit is taken outside Once, or see [CommitUnder].
 func Transactional() OnceOption { return OnceOption{kind: optionTransactional} }
 
 // RollbackOnly has the transaction of the [Transactional] call that ctx belongs to
@@ -29,6 +31,17 @@ func Transactional() OnceOption { return OnceOption{kind: optionTransactional} }
 func RollbackOnly(ctx context.Context) {
 	if tx := transactionFrom(ctx); tx != nil {
 		tx.rollbackOnly.Store(true)
+	}
+}
+
+// CommitUnder has the [Transactional] call that ctx belongs to rolled back if the lease of
+// guard is lost before the commit. It is for a lock that is taken inside the call and
+// unlocked after it; one that is taken outside counts already. Outside such a call it does nothing.
+func CommitUnder(ctx context.Context, guard *Guard) {
+	if tx := transactionFrom(ctx); tx != nil && guard != nil {
+		tx.mu.Lock()
+		defer tx.mu.Unlock()
+		tx.guards = append(tx.guards, guard)
 	}
 }
 
@@ -68,7 +81,12 @@ func (l *Locker) runAttempt(ctx context.Context, attempt *once.Attempt, fn func(
 			return fn(ctx)
 		})
 	}
-	tx := &transaction{locker: l, backend: l.records.session.(TransactionSession).Transaction(attempt.Context(), attempt.ID())}
+	tx := &transaction{locker: l, backend: l.records.session.(TransactionSession).Transaction(attempt.Context(), attempt.ID(), attempt.Lapsed)}
+	for g := innermostGuard(ctx); g != nil; g = g.enclosing {
+		if !g.is(unlocked) {
+			tx.guards = append(tx.guards, g)
+		}
+	}
 	return attempt.RunIn(ctx, tx, func(ctx context.Context) ([]byte, error) {
 		return fn(context.WithValue(ctx, transactionKey{}, tx))
 	})
@@ -79,6 +97,16 @@ type transaction struct {
 	locker       *Locker
 	backend      Transaction
 	rollbackOnly atomic.Bool
+
+	mu     sync.Mutex
+	guards []*Guard // that cover the commit
+}
+
+// LockLost asks the guards, since a context that has ended for another reason tells of no loss.
+func (t *transaction) LockLost() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.guards, func(g *Guard) bool { return g.is(lost) })
 }
 
 func (t *transaction) Seal() bool         { return t.backend.Seal() }

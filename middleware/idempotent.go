@@ -118,7 +118,7 @@ func (m *idempotent) once(x *exchange, a *attempt, fingerprint []byte) error {
 		ran = true
 		wait.resume()
 		if a.tx != nil {
-			x.response.withhold = a.tx.cancel
+			a.tx.ctx, x.response.withhold = ctx, a.tx.cancel
 		}
 		response := x.capture(ctx)
 		inner := a.rerouted.Load()
@@ -127,7 +127,7 @@ func (m *idempotent) once(x *exchange, a *attempt, fingerprint []byte) error {
 		}
 		void := a.void.Load() || a.frees(m, response.status) || a.unrouted && inner == nil && unserved(response.status)
 		if a.tx != nil {
-			if err := a.tx.decide(ctx, x, response, void); err != nil {
+			if err := a.tx.decide(x, response, void); err != nil {
 				return nil, err
 			}
 		} else if void {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -48,7 +47,6 @@ var (
 		"put middleware.WithTransaction on the route alone")
 	errUnlockEarly = errors.New("tierlock: under middleware.WithTransaction a lock is held until the commit is over; " +
 		"remove Unlock, and do what needs no lock after the commit, as from an outbox")
-	errLockLost = fmt.Errorf("%w: %w", core.ErrRolledBack, core.ErrLost)
 	errTimedOut = fmt.Errorf("%w: %w", core.ErrRolledBack, context.DeadlineExceeded)
 )
 
@@ -60,13 +58,12 @@ const keylessRetention = time.Minute
 type transaction struct {
 	keyless bool
 	status  int             // of the handler's response, or 0
-	ctx     context.Context // of the attempt
+	ctx     context.Context // of the attempt's function
 	cancel  context.CancelCauseFunc
 
-	mu     sync.Mutex
-	over   bool
-	guards []*core.Guard // of each Lock further in
-	kept   []*scope      // of those that have returned, and left their keys to end
+	mu   sync.Mutex
+	over bool
+	kept []*scope // of each Lock further in that has returned, and left its keys to end
 }
 
 // transactionAround returns the transaction of the innermost attempt that has one, or nil.
@@ -95,21 +92,16 @@ func (m *idempotent) serveKeyless(x *exchange) error {
 
 // begin returns the context of the attempt, which end must end.
 func (t *transaction) begin(ctx context.Context) context.Context {
-	t.ctx, t.cancel = context.WithCancelCause(ctx)
-	return t.ctx
+	ctx, t.cancel = context.WithCancelCause(ctx)
+	return ctx
 }
 
 // guardCommit makes the loss of a hold of s stop the commit of a transaction around s.
 func (s *scope) guardCommit() {
-	t := transactionAround(s)
-	if t == nil {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, h := range s.holds {
-		t.guards = append(t.guards, h.guard)
-		go cancelAtLoss(t.ctx, t.cancel, h.guard)
+	if t := transactionAround(s); t != nil {
+		for _, h := range s.holds {
+			core.CommitUnder(t.ctx, h.guard)
+		}
 	}
 }
 
@@ -142,33 +134,10 @@ func (t *transaction) end() {
 	t.cancel(nil)
 }
 
-// lockLost reports whether a Lock on either side of s has lost its lease.
-func (t *transaction) lockLost(s *scope) bool {
-	for s := range s.all {
-		if slices.ContainsFunc(s.holds, func(h *hold) bool { return isLost(h.guard) }) {
-			return true
-		}
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.ContainsFunc(t.guards, isLost)
-}
-
-func isLost(guard *core.Guard) bool {
-	select {
-	case <-guard.Lost():
-		return true
-	default:
-		return false
-	}
-}
-
 // decide returns an error if the response is not to be stored, which rolls back. That
 // is errVoid if the client may have the response all the same.
-func (t *transaction) decide(ctx context.Context, x *exchange, response storedResponse, void bool) error {
+func (t *transaction) decide(x *exchange, response storedResponse, void bool) error {
 	switch t.status = response.status; {
-	case t.lockLost(&x.scope):
-		return errLockLost
 	case x.response.spoiled:
 		return errNotKept
 	case !response.kept && response.status < http.StatusBadRequest:
@@ -182,7 +151,7 @@ func (t *transaction) decide(ctx context.Context, x *exchange, response storedRe
 	case void, !response.kept, response.status >= http.StatusInternalServerError:
 		return errVoid
 	case response.status >= http.StatusBadRequest:
-		core.RollbackOnly(ctx)
+		core.RollbackOnly(t.ctx)
 	}
 	return nil
 }
@@ -208,10 +177,10 @@ func (t *transaction) refusal(err error) *Refusal {
 		return nil
 	case errors.Is(err, core.ErrOutcomeUnknown): // the Locker has logged why
 		return outcomeUnknown(err)
-	case errors.Is(err, errNotKept), errors.Is(err, errors.ErrUnsupported):
-		return misconfigured(err)
 	case errors.Is(err, core.ErrLost):
 		return lockerRefusal(err)
+	case errors.Is(err, errNotKept), errors.Is(err, errors.ErrUnsupported):
+		return misconfigured(err)
 	case errors.Is(err, errVoid) && (!gaveUp || !errors.Is(err, core.ErrRolledBack)):
 		return nil
 	case errors.Is(err, core.ErrUnavailable) && !errors.Is(err, core.ErrRolledBack):

@@ -107,8 +107,8 @@ func (s *session) Evict(ctx context.Context, attempt string) error {
 	case noThread:
 		return nil
 	case notOwner, forbidden:
-		return fmt.Errorf("sqllease: the database user may not end another process's connection: let all processes connect as one user (%w): %w",
-			errors.ErrUnsupported, err)
+		return fmt.Errorf("sqllease: the database user may not end another process's connection (error %s): let all processes connect as one user (%w)",
+			errorCode(err), errors.ErrUnsupported)
 	default:
 		return err
 	}

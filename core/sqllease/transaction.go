@@ -23,8 +23,10 @@ type transaction struct {
 	*session
 	function context.Context // ends when the function returns, if not before
 	attempt  string
+	lapsed   func() bool
 	outer    *transaction // of an enclosing call, if any
 	begun    atomic.Bool
+	aborted  atomic.Bool // database/sql may be giving the connection up
 
 	mu      sync.Mutex // guards the rest until Seal; then they belong to Commit or Rollback
 	sealed  bool
@@ -36,8 +38,8 @@ type transaction struct {
 	clean   bool               // tierlock's own commit or rollback has succeeded
 }
 
-func (s *session) Transaction(ctx context.Context, attempt string) core.Transaction {
-	t := &transaction{session: s, function: ctx, attempt: attempt}
+func (s *session) Transaction(ctx context.Context, attempt string, lapsed func() bool) core.Transaction {
+	t := &transaction{session: s, function: ctx, attempt: attempt, lapsed: lapsed}
 	if outer, ok := core.TransactionFrom(ctx); ok {
 		t.outer, _ = outer.(*transaction)
 	}
@@ -135,10 +137,10 @@ func (t *transaction) Seal() bool {
 func (t *transaction) Commit(ctx context.Context, req core.SwapRequest, confirm func() error) error {
 	return t.end(ctx, func() error {
 		if err := t.write(ctx, req); err != nil {
-			return t.rollBack(err)
+			return t.rollBack(ctx, err)
 		}
 		if err := confirm(); err != nil {
-			return t.rollBack(err)
+			return t.rollBack(ctx, err)
 		}
 		err := t.tx.Commit()
 		switch t.clean = err == nil; {
@@ -162,12 +164,15 @@ func (t *transaction) write(ctx context.Context, req core.SwapRequest) error {
 	}
 	if classify(err) == aborted {
 		err = fmt.Errorf("a statement had failed, and its error was not returned: %w", err)
+	} else if err != nil && errorCode(err) == "" && !errors.Is(err, core.ErrLost) && !errors.Is(err, errEnded) && !errors.Is(err, sql.ErrTxDone) {
+		// The function has succeeded, so nobody else would say why each retry fails.
+		t.settings.Logger.Warn("tierlock: rolled back, since the transaction's connection is broken or busy; close all Rows before returning", "error", err)
 	}
 	return t.failed(err)
 }
 
 func (t *transaction) Rollback(ctx context.Context, cause error) error {
-	err := t.end(ctx, func() error { return t.rollBack(t.check(ctx, cause)) })
+	err := t.end(ctx, func() error { return t.rollBack(ctx, t.check(ctx, cause)) })
 	if errors.Is(err, errSlowEnd) {
 		return fmt.Errorf("%w: %w", core.ErrRolledBack, err)
 	}
@@ -207,7 +212,11 @@ func (t *transaction) failed(err error) error {
 }
 
 // rollBack returns why. A rollback fails only if the connection is dead, which does as well.
-func (t *transaction) rollBack(why error) error {
+func (t *transaction) rollBack(ctx context.Context, why error) error {
+	if t.lapsed() {
+		// After a ROLLBACK, a pooler would pass the server's connection on. See close.
+		_ = t.send(ctx, t.tx, t.dialect.transactions().evict) // it fails by succeeding
+	}
 	t.clean = t.tx.Rollback() == nil
 	return why
 }
@@ -232,6 +241,7 @@ func (t *transaction) end(ctx context.Context, finish func() error) error {
 		// This interrupts PostgreSQL's drivers. MySQL's does not heed it, and close
 		// must not use the connection while database/sql is giving it up.
 		if t.dialect.transactions().restore == "" {
+			t.aborted.Store(true)
 			t.abort()
 		}
 		return errSlowEnd
@@ -239,9 +249,16 @@ func (t *transaction) end(ctx context.Context, finish func() error) error {
 }
 
 // close gives the connection back as it was or, failing that, has the pool drop it.
+//
+// An eviction finds the connection by its label, and ends it a moment later. One can begin
+// only when the lease has lapsed or ctx has ended, so from then on the connection is not used again.
 func (t *transaction) close(ctx context.Context) {
-	// Turning autocommit back on would commit a transaction that is still open.
-	if restore := t.dialect.transactions().restore; restore != "" && (!t.clean || t.send(ctx, t.conn, restore) != nil) {
+	reusable := true
+	if restore := t.dialect.transactions().restore; restore != "" {
+		// Turning autocommit back on would commit a transaction that is still open.
+		reusable = t.clean && t.send(ctx, t.conn, restore) == nil
+	}
+	if (!reusable || t.lapsed() || ctx.Err() != nil) && (t.clean || !t.aborted.Load()) {
 		_ = t.conn.Raw(func(any) error { return driver.ErrBadConn })
 	}
 	t.conn.Close()

@@ -53,6 +53,7 @@ type Attempt struct {
 	lease      lease.Lease
 	expiry     *time.Timer // armed only when the lease is about to run out
 	lost       bool        // the function has been told to stop
+	lapsed     bool        // the lease has run out, even if it was renewed afterwards
 	superseded bool        // the store has another record
 }
 

@@ -78,6 +78,7 @@ func (a *Attempt) checkLeaseLocked(now time.Duration) {
 	t := a.table
 	switch expiry := a.lease.Expiry(); {
 	case now >= expiry:
+		a.lapsed = true
 		a.loseLocked(lease.Expired)
 	case a.expiry == nil && t.Lease.Imminent(expiry, now):
 		a.expiry = time.AfterFunc(expiry-now, func() {

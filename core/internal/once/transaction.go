@@ -35,6 +35,8 @@ type Transaction interface {
 	Rollback(cause error) error
 	// RollbackOnly reports whether the function wants its result kept without its work.
 	RollbackOnly() bool
+	// LockLost reports whether a lock that is to cover the commit has lost its lease.
+	LockLost() bool
 }
 
 const (
@@ -74,23 +76,24 @@ func (a *Attempt) RunIn(ctx context.Context, tx Transaction, fn func(context.Con
 
 // conclude ends the transaction and the attempt, given what the function returned.
 func (a *Attempt) conclude(ctx context.Context, tx Transaction, result []byte, err error) error {
-	confirm := func() error { return a.confirm(ctx) }
+	confirm := func() error { return a.confirm(ctx, tx) }
 	err = because(confirm(), err)
-	open := tx.Seal()
+	open, broken := tx.Seal(), false
 	if open && (err != nil || tx.RollbackOnly()) {
 		failure := tx.Rollback(err)
 		if errors.Is(failure, errs.ErrOutcomeUnknown) {
 			return a.unmark(ctx, failure)
 		}
-		open, err = false, because(failure, err)
+		open, broken, err = false, failure != nil, because(failure, err)
 	}
 	if err != nil {
-		return a.release(ctx, err)
+		return a.release(ctx, err, broken)
 	}
 
 	t := a.table
 	req, saved := a.ending(record.Done, result)
-	a.trust(saved, t.now(), req.Keep)
+	sent := t.now()
+	a.trust(saved, sent, req.Keep)
 	if open {
 		err = tx.Commit(req, confirm)
 	} else if res, _ := t.Store.Swap(req); !res.Swapped {
@@ -100,9 +103,9 @@ func (a *Attempt) conclude(ctx context.Context, tx Transaction, result []byte, e
 	case errors.Is(err, errs.ErrOutcomeUnknown):
 		return a.unmark(ctx, err)
 	case errors.Is(err, errs.ErrRolledBack), errors.Is(err, errors.ErrUnsupported):
-		return a.release(ctx, err)
+		return a.release(ctx, err, open)
 	case err != nil:
-		if err = a.settle(req, err); err != nil {
+		if err = a.settle(req, sent, err); err != nil {
 			a.retire(nil)
 			return err
 		}
@@ -112,14 +115,22 @@ func (a *Attempt) conclude(ctx context.Context, tx Transaction, result []byte, e
 	return nil
 }
 
-// confirm returns an error if the attempt's lease is lost, or that of a lock around it.
-// It reads the clock, since a process that was frozen may not have run its timers yet.
-func (a *Attempt) confirm(ctx context.Context) error {
+// Lapsed reports whether the attempt's lease has ever run out. Until then no other process
+// takes it for dead. It reads the clock, since a process that was frozen may not have run its timers yet.
+func (a *Attempt) Lapsed() bool {
 	t := a.table
 	t.mu.Lock()
-	lost := a.lost || t.abandoned || t.now() >= a.lease.Expiry()
+	defer t.mu.Unlock()
+	return a.lapsed || t.now() >= a.lease.Expiry()
+}
+
+// confirm returns an error if the attempt's lease is lost, or that of a lock that covers the commit.
+func (a *Attempt) confirm(ctx context.Context, tx Transaction) error {
+	t := a.table
+	t.mu.Lock()
+	stopped := a.lost || t.abandoned
 	t.mu.Unlock()
-	if lost || errors.Is(context.Cause(ctx), errs.ErrLost) {
+	if stopped || a.Lapsed() || tx.LockLost() || errors.Is(context.Cause(ctx), errs.ErrLost) {
 		return rolledBack(errs.ErrLost)
 	}
 	return nil
@@ -136,8 +147,14 @@ func because(found, own error) error {
 }
 
 // release ends an attempt that has certainly committed nothing, and returns its error.
-func (a *Attempt) release(ctx context.Context, err error) error {
+//
+// If its transaction broke, the store may not have noticed, and keep its row locks. No retry
+// can evict it once the claim is gone.
+func (a *Attempt) release(ctx context.Context, err error, broken bool) error {
 	a.finishWith(ctx, func() *lookup {
+		if broken && a.table.Store.Outage(a.Key) == nil {
+			a.evict(&a.running.Record)
+		}
 		a.fence()
 		return nil
 	})
@@ -167,13 +184,18 @@ func (a *Attempt) fence() record.SwapResult {
 
 // settle finds out whether the result in req was committed, in spite of the error cause.
 // The fence waits for a commit that is under way, and stops one that is still to come.
-func (a *Attempt) settle(req record.SwapRequest, cause error) error {
+func (a *Attempt) settle(req record.SwapRequest, sent time.Duration, cause error) error {
 	a.evict(&a.running.Record) // the store may not have noticed that the connection is dead
 	switch res := a.fence(); {
 	case res.Err != nil:
 		return errs.Outage(fmt.Errorf("it is not known whether the commit took effect, and the next call with the key will tell: %s", cause.Error()))
 	case !res.Swapped && bytes.Equal(res.Data, req.New):
 		return nil
+	case a.table.now()-sent >= req.Keep:
+		err := fmt.Errorf("%w: the commit was not answered, and its record would have expired by now: raise the retention: %s",
+			errs.ErrOutcomeUnknown, cause.Error())
+		a.Observer.LogError("tierlock: the commit of a Once attempt may have failed", err)
+		return err
 	}
 	a.Observer.LogError("tierlock: the commit of a Once attempt failed", cause)
 	return freed(rolledBack(cause))

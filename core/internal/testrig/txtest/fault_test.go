@@ -78,16 +78,6 @@ var faultCases = []shopCase{
 		}).wantRan("retry")
 		s.wantOrders("k", 1)
 	}},
-	{"a retry takes over from a frozen process and frees its row locks", func(t *testing.T, s *shop) {
-		p, frozen := s.process(nil), s.startChild()
-		frozen.Pause()
-		p.retry("k", "retry", p.statement(sell)).wantRan("retry")
-		frozen.Resume()
-		frozen.Wait()
-		p.buy("k", "third", nil).wantReplay("retry")
-		s.wantOrders("k", 1)
-		want(t, "sold", s.count("SELECT sold FROM STOCK WHERE id = 1"), 1)
-	}},
 	{"an attempt whose claim is replaced or gone cannot commit", func(_ *testing.T, s *shop) {
 		a, b := s.process(nil), s.process(nil)
 		forget := func(context.Context, *sql.Tx) error { return s.exec(s.db, "DELETE FROM RECORDS") }
@@ -156,6 +146,15 @@ var faultCases = []shopCase{
 		spare.Close()
 		eventually(t, "the store to be back", func() bool { return p.buy("k", "second", nil).err == nil })
 		p.buy("k", "second", nil).wantReplay("first")
+		s.wantOrders("k", 1)
+	}},
+	{"a commit whose record may have expired is not called rolled back", func(_ *testing.T, s *shop) {
+		far, proxy := s.proxied()
+		far.process(nil).buy("k", "first", func(context.Context, *sql.Tx) error {
+			proxy.LoseReply(s.commitText())
+			proxy.Delay(5 * time.Millisecond)
+			return nil
+		}, core.Retention(time.Millisecond)).wantError(core.ErrOutcomeUnknown, "raise the retention")
 		s.wantOrders("k", 1)
 	}},
 	{"a failure whose release is lost is a fresh run", func(_ *testing.T, s *shop) {

@@ -39,12 +39,17 @@ func TestTransactions(t *testing.T) {
 		t.Run(database, func(t *testing.T) {
 			t.Parallel()
 			server := start(t).Endpoint
-			runCases(t, server, slices.Concat(onceCases, misuseCases, conflictCases, faultCases, poolCases))
+			runCases(t, server, slices.Concat(onceCases, misuseCases, conflictCases, faultCases, evictionCases, poolCases))
 			if database == "PostgreSQL" {
 				t.Run("libpq", func(t *testing.T) {
 					server := server
 					server.Driver = "postgres"
-					runCases(t, server, slices.Concat(onceCases, misuseCases, conflictCases))
+					runCases(t, server, slices.Concat(onceCases, misuseCases, conflictCases, connectionCases))
+				})
+				t.Run("PgBouncer", func(t *testing.T) {
+					pooler := testsql.StartPgBouncer(t, server)
+					pooler.Params = "&default_query_exec_mode=exec"
+					runCases(t, pooler, connectionCases)
 				})
 			}
 			for i, a := range adapters {

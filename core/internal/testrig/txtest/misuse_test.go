@@ -54,6 +54,16 @@ var misuseCases = []shopCase{
 		}
 		s.wantOrders("k", 1)
 	}},
+	{"rows that are left open are named", func(_ *testing.T, s *shop) {
+		p := s.process(nil)
+		p.buy("k", "first", func(_ context.Context, tx *sql.Tx) error {
+			_, err := tx.Query(s.sql("SELECT * FROM STOCK")) //nolint:rowserrcheck // this is the mistake
+			return err
+		}).wantError(core.ErrRolledBack)
+		p.wantLogged("close all Rows")
+		p.buy("k", "second", nil).wantRan("second")
+		s.wantOrders("k", 1)
+	}},
 	{"a statement's own error is no conflict", func(t *testing.T, s *shop) {
 		p := s.process(nil)
 		err := p.buy("k", "first", p.statement("INSERT INTO STOCK VALUES (1, 0)")).err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"log/slog"
 	"sync"
 	"testing"
 	"time"
@@ -153,6 +154,30 @@ var onceCases = []shopCase{
 			want(t, "IsRerun", core.IsRerun(ctx), true)
 			return nil
 		}, core.Rerun()).wantRan("rerun")
+	}},
+	{"a lock that is lost after the context has ended rolls back", func(t *testing.T, s *shop) {
+		p := s.process(nil)
+		for _, side := range []string{"outside", "inside"} {
+			// Closing this Locker loses its locks at once.
+			locks, err := core.New("locks", core.InProcess(), core.WithLogger(slog.New(slog.DiscardHandler)))
+			must(t, err)
+			ctx, cancel := context.WithCancel(t.Context())
+			guard, err := locks.Lock(ctx, "product")
+			must(t, err)
+			if side == "outside" {
+				ctx = guard.Context()
+			}
+			p.once(ctx, side, func(ctx context.Context) ([]byte, error) {
+				if side == "inside" {
+					core.CommitUnder(ctx, guard)
+				}
+				_, err := p.order(ctx, side)
+				cancel()
+				wantError(t, locks.Close(ctx), context.Canceled)
+				return nil, err
+			}, core.Transactional()).wantError(core.ErrLost)
+			s.wantOrders(side, 0)
+		}
 	}},
 	{"a lock around it that is lost rolls back", func(t *testing.T, s *shop) {
 		p := s.process(nil)
