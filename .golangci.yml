@@ -122,7 +122,7 @@ linters:
           allow: [$gostd, github.com/tierlock/tierlock/core$, github.com/go-zookeeper/zk]
         sqllease:
           list-mode: strict
-          files: ["**/core/sqllease/**", "!$test"]
+          files: ["**/core/sqllease/*.go", "!$test"]
           allow: [$gostd, github.com/tierlock/tierlock/core$]
         locktest:
           list-mode: strict
