@@ -145,6 +145,9 @@ func (s *store) transactions() once.TransactionStore {
 
 func (s transactionStore) Claim(req record.SwapRequest) (res record.SwapResult, sent time.Duration) {
 	err := s.Do(req.Key, func(ctx context.Context) error {
+		if err := s.settleRecord(ctx, req.Key); err != nil {
+			return err
+		}
 		sent = s.locker.clock()
 		res = record.SwapResult(s.session.Claim(ctx, SwapRequest(req)))
 		return s.called(ctx, telemetry.Swap, res.Err)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tierlock/tierlock/core/internal/once"
 	"github.com/tierlock/tierlock/core/internal/record"
+	"github.com/tierlock/tierlock/core/internal/retry"
 	"github.com/tierlock/tierlock/core/internal/telemetry"
 )
 
@@ -15,6 +16,11 @@ type recordStore struct{ *store }
 
 func (s recordStore) Swap(req record.SwapRequest) (res record.SwapResult, sent time.Duration) {
 	err := s.Do(req.Key, func(ctx context.Context) error {
+		if req.Live { // a claim
+			if err := s.settleRecord(ctx, req.Key); err != nil {
+				return err
+			}
+		}
 		res, sent = s.swap(ctx, req)
 		return res.Err
 	})
@@ -24,13 +30,19 @@ func (s recordStore) Swap(req record.SwapRequest) (res record.SwapResult, sent t
 	return res, sent
 }
 
-func (s recordStore) Later(key string, d time.Duration, task func(once.SwapFunc) error) {
-	s.Enqueue(key, d, func(ctx context.Context) error {
+func (s recordStore) Later(key string, size int, d time.Duration, task func(once.SwapFunc) error) {
+	s.Enqueue(retry.Job{Subject: retry.Subject{Key: key, Record: true}, Size: size, Within: d, Call: func(ctx context.Context) error {
 		return task(func(req record.SwapRequest) record.SwapResult {
 			res, _ := s.swap(ctx, req)
 			return res
 		})
-	})
+	}})
+}
+
+// settleRecord goes before a claim. After an outage, that could otherwise find an earlier
+// attempt's claim whose withdrawal or result is still in the retry queue.
+func (s *store) settleRecord(ctx context.Context, key string) error {
+	return s.Settle(ctx, retry.Subject{Key: key, Record: true})
 }
 
 // swap makes one try, which may first wait for other large records to be sent.

@@ -91,6 +91,11 @@ func (s *store) send(c *ticketCall, interrupt *retry.Interrupt) (answer keylock.
 		if tries++; tries > 1 {
 			answer.Sent = s.locker.clock()
 		}
+		if !c.releases() && !c.Acquire.Queue { // it must not find the key busy with a ticket that was given up here
+			if err := s.Settle(ctx, retry.Subject{Key: c.key()}); err != nil {
+				return err
+			}
+		}
 		op := telemetry.Acquire
 		switch {
 		case c.releases() && c.Acquire.Ticket.ID != 0:
@@ -138,13 +143,13 @@ func (s *store) release(ctx context.Context, req ReleaseRequest) (gone bool, err
 // releaseLater releases a ticket as soon as the store allows. After two leases it has
 // expired, even if the call that made it was slow to arrive.
 func (s *store) releaseLater(in space, t Ticket) {
-	s.Enqueue(t.Key, 2*s.locker.lease, func(ctx context.Context) error {
+	s.Enqueue(retry.Job{Subject: retry.Subject{Key: t.Key}, Within: 2 * s.locker.lease, Call: func(ctx context.Context) error {
 		if in == semaphoreSpace {
 			return s.removePermits(ctx, t)
 		}
 		_, err := s.release(ctx, ReleaseRequest{Ticket: t})
 		return s.called(ctx, telemetry.ReleaseTicket, err)
-	})
+	}})
 }
 
 var errMiscount = fmt.Errorf("tierlock: the back end did not give one result for each request: %w", errors.ErrUnsupported)

@@ -125,14 +125,25 @@ func TestAFullRedisStillReplays(t *testing.T) {
 	server := testredis.Start(t, testredis.Config{})
 	first, _ := openLocker(t, New(server.Client()))
 	check(t, onceGives(t, first, []byte("result"), false)("stored"))
+	_, _, _ = first.Once(t.Context(), "freed", nil, func(context.Context) ([]byte, error) { return nil, core.Retryable(errors.New("no")) })
 	server.Do("CONFIG", "SET", "maxmemory", "1")
 
 	l, _ := openLocker(t, New(server.Client()))
-	for _, err := range []error{l.Do(t.Context(), "new", noWork), onceGives(t, l, nil, false)("new")} {
-		if !errors.Is(err, core.ErrDeclined) || !errors.Is(err, core.ErrUnavailable) {
+	claim := onceGives(t, l, nil, false)
+	for _, start := range []func() error{
+		func() error { return l.Do(t.Context(), "new", noWork) },
+		func() error { return claim("new") },
+		func() error { return claim("new") },
+		func() error { return claim("freed") },
+	} {
+		if err := start(); !errors.Is(err, core.ErrDeclined) || !errors.Is(err, core.ErrUnavailable) {
 			t.Errorf("a new key got %v", err)
 		}
 		check(t, onceGives(t, l, []byte("result"), true)("stored"))
+	}
+	check(t, l.Close(t.Context()))
+	if keys := server.Admin.Keys(t.Context(), "*:new").Val(); len(keys) > 0 {
+		t.Errorf("refused calls have added %q", keys)
 	}
 }
 

@@ -38,6 +38,7 @@ type Attempt struct {
 	cancel   context.CancelCauseFunc
 	returned atomic.Bool // the function has
 	forgets  uint64      // the table's count before the claim
+	written  bool        // the store has had the claim; only writeClaim sets it
 
 	// The table's mutex guards these until the attempt starts or is withdrawn, and
 	// they are fixed from then on.
@@ -199,5 +200,5 @@ func (a *Attempt) saveLater(req record.SwapRequest, state record.State) {
 	if state != record.Released {
 		within = min(within, lateSave)
 	}
-	a.table.Store.Later(a.Key, within, func(swap SwapFunc) error { return swap(req).Err })
+	a.table.Store.Later(a.Key, len(req.New), within, func(swap SwapFunc) error { return swap(req).Err })
 }

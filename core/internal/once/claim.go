@@ -30,6 +30,10 @@ func (c *call) claim(ctx context.Context) (*Attempt, *lookup, error) {
 		return nil, found, nil
 	case err == nil && ctx.Err() == nil && a.start(ctx):
 		return a, nil, nil
+	case errors.Is(err, errs.ErrDeclined) && !a.written:
+		// Withdrawals would add to a store that is full, or pile up here until it has room.
+		t.update(c.Key, s, func() { s.claiming, s.found, s.foundBy = false, &lookup{err: err}, c.seen })
+		return nil, nil, err
 	}
 
 	// The claim may have reached the store, but the function will not start.
@@ -97,7 +101,7 @@ func (a *Attempt) awaitClaim(ctx context.Context) (*lookup, error) {
 // It returns neither a lookup nor an error if it did.
 func (a *Attempt) writeClaim() (*lookup, error) {
 	t := a.table
-	req, late := a.renewal(), false
+	req := a.renewal()
 	req.Old = nil
 	swap := t.Store.Swap
 	if a.Transactional {
@@ -120,10 +124,10 @@ func (a *Attempt) writeClaim() (*lookup, error) {
 		case res.Swapped && granted.Usable(t.now()):
 			a.lease = granted
 			return nil, nil
-		case res.Swapped && late:
+		case res.Swapped && a.written:
 			return nil, errs.TooSlow(time.Duration(t.Lease))
 		case res.Swapped:
-			late = true // writing it again confirms it
+			a.written = true // too late to be of use, but writing it again confirms it
 			continue
 		}
 		found := &lookup{live: res.Live}
@@ -184,7 +188,7 @@ func (a *Attempt) withdraw() {
 		})
 	}
 	if errors.Is(err, errs.ErrUnavailable) {
-		store.Later(a.Key, a.claimLasts(), a.writeWithdrawal)
+		store.Later(a.Key, 0, a.claimLasts(), a.writeWithdrawal)
 	}
 }
 

@@ -40,7 +40,8 @@ type Store interface {
 	// Renew makes one try at requests for one shard, and returns a result for each or none.
 	Renew([]record.SwapRequest) []record.SwapResult
 	// Later repeats a task about key in the background until it returns nil, for up to d.
-	Later(key string, d time.Duration, task func(SwapFunc) error)
+	// The task sends size bytes of a result. A claim of key runs it first.
+	Later(key string, size int, d time.Duration, task func(SwapFunc) error)
 	// Outage returns an error while the store is known to be down for key.
 	Outage(key string) error
 	// Sleep waits for d, and reports false if the store was closed first.

@@ -177,7 +177,7 @@ func (a *Attempt) fence() record.SwapResult {
 		res, _ = a.table.Store.Swap(req)
 	}
 	if errors.Is(res.Err, errs.ErrUnavailable) {
-		a.table.Store.Later(a.Key, time.Duration(a.table.Lease), func(swap SwapFunc) error { return swap(req).Err })
+		a.table.Store.Later(a.Key, len(req.New), time.Duration(a.table.Lease), func(swap SwapFunc) error { return swap(req).Err })
 	}
 	return res
 }

@@ -65,6 +65,21 @@ func (c *Client) Outage(key string) error {
 	return nil
 }
 
+// check probes s while a call is stalling in its second try too, unless s has answered
+// another since that call's count of answers. A quiet process has no other way to tell
+// trouble with one key or value from an outage.
+func (c *Client) check(s *shard, answers int64) {
+	if s.lastAnswer.Load() > answers || s.outage.Load() != nil || s.checking.Swap(true) {
+		return
+	}
+	c.Tasks.Go(func() {
+		defer s.checking.Store(false)
+		if key, ok := c.ProbeKey(s.name); ok {
+			_ = c.Try(key, &c.secondTry, func(ctx context.Context) error { return c.Probe(ctx, key) })
+		}
+	})
+}
+
 // trip opens s's breaker, until a probe is answered.
 func (c *Client) trip(s *shard, err error) {
 	probing, end := context.WithCancel(c.Shutdown)
@@ -80,7 +95,8 @@ func (c *Client) trip(s *shard, err error) {
 		c.OnProgress()
 		if c.awaitRecovery(probing, s, end) {
 			c.health.change(s, o, nil)
-			s.queue.flush()
+			s.small.flush()
+			s.large.flush()
 			c.OnRecovery(s.name, time.Since(began))
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,8 @@ import (
 
 // retryPause separates the two tries of a call.
 const retryPause = 10 * time.Millisecond
+
+var errNoAnswer = errors.New("no answer")
 
 // A Call is one try at something on the store. It returns when its context ends,
 // and is safe to run twice. [errs.Answered] says which errors are final.
@@ -58,11 +61,12 @@ type Config struct {
 // A Client calls one store. It is safe for concurrent use.
 type Client struct {
 	Config
-	firstTry, pause, secondTry, whole TimeLimit
+	firstTry, pause, secondTry, whole, largeJob TimeLimit
 
 	answers, failures atomic.Int64
 	health            health
 	shards            shards
+	backlog           backlog
 }
 
 // New returns a Client that takes the store to be up.
@@ -73,13 +77,15 @@ func New(config Config) *Client {
 	c.secondTry.Init(c.Shutdown, c.Timeout-first-pause)
 	c.pause.Init(c.Shutdown, pause)
 	c.whole.Init(c.Shutdown, c.Timeout)
+	c.largeJob.Init(c.Shutdown, min(c.Timeout, math.MaxInt64/largeJobTimeouts)*largeJobTimeouts)
 	c.health.since = time.Now()
 	return c
 }
 
 // Do makes a call about key in up to two tries, since a connection can die or stall while
 // the store is well. Unless the store answered, the error is errs.ErrClosed after
-// shutdown, and otherwise matches errs.ErrUnavailable.
+// shutdown, and otherwise matches errs.ErrUnavailable. If it matches errs.ErrDeclined
+// too, the call has had no effect.
 func (c *Client) Do(key string, call Call) error { return c.DoUntil(key, nil, call) }
 
 // DoUntil is Do, but returns [ErrInterrupted] if i ends the call first. That says
@@ -90,7 +96,12 @@ func (c *Client) DoUntil(key string, i *Interrupt, call Call) error {
 	err := c.try(key, i, &c.firstTry, call)
 	if !c.final(err) {
 		_ = i.run(&c.pause, idle) // whatever cuts it short ends the second try too
-		err = c.try(key, i, &c.secondTry, call)
+		if errors.Is(err, errNoAnswer) {
+			defer time.AfterFunc(c.secondTry.length/4, func() { c.check(c.shardOf(key), answers) }).Stop()
+		}
+		if err = c.try(key, i, &c.secondTry, call); errors.Is(err, errs.ErrDeclined) {
+			return errs.Outage(errors.New(err.Error())) // the first try may have been carried out
+		}
 	}
 	switch {
 	case errors.Is(err, errs.ErrDeclined):
@@ -137,7 +148,7 @@ func (c *Client) try(key string, i *Interrupt, limit *TimeLimit, call Call) erro
 		return errs.ErrClosed
 	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		// Wrapping this would pass for the end of the caller's own context.
-		err = fmt.Errorf("no answer within %v: %s", limit.length, err.Error())
+		err = fmt.Errorf("%w within %v: %s", errNoAnswer, limit.length, err.Error())
 	}
 	c.failures.Add(1)
 	c.health.remember(err)

@@ -11,8 +11,10 @@ type shard struct {
 	name       string
 	outage     atomic.Pointer[outage] // nil while it is up
 	lastAnswer atomic.Int64           // the client's count of answers at its latest
-	queue      retryQueue
-	traffic    traffic
+	checking   atomic.Bool            // a probe is under way beside a call that has stalled
+
+	small, large retryQueue // apart, so that no release waits for a result
+	traffic      traffic
 }
 
 // shards has every shard that a key has been on. It is safe for concurrent use.

@@ -102,7 +102,7 @@ func TestWaitingTransfersAreRefusedInTimeWhenTheStoreFreezes(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		l.frozen.Store(true)
 		froze := time.Now()
-		if callers.Wait(); time.Since(froze) > timeout+40*time.Millisecond { // one may be on the wire
+		if callers.Wait(); time.Since(froze) > timeout+2*40*time.Millisecond { // each try may end while it is on the wire
 			t.Errorf("the last was refused after %v", time.Since(froze))
 		}
 		if err := l.call(mib, 0); !errors.Is(err, errs.ErrUnavailable) || l.Outage("k") == nil {

@@ -17,6 +17,7 @@ local function swap(key, verb, old, new, keep, expected)
   if value and value.err then
     value = match(value.err, 'WRONGTYPE') and '' or call('GET', key) -- which raises any other error
   end
+  local holds_claim = false
   if value then
     local live_until, at = match(value, '^1|(%d+)|()')
     local size = at and #value - at + 1 or 0
@@ -30,6 +31,7 @@ local function swap(key, verb, old, new, keep, expected)
       may_answer = may_answer - size
       return 'blocked ' .. (running and '1 ' or '0 ') .. call('PTTL', key), data
     end
+    holds_claim = data == new
   elseif verb == 'g' then
     return 'gone', ''
   end
@@ -37,5 +39,5 @@ local function swap(key, verb, old, new, keep, expected)
   -- When memory is full, work that has begun may finish, but no more may begin.
   local live = verb == 'W'
   local record = '1|' .. (live and lease_end_text or '0') .. '|' .. new
-  return set(value or not live, key, record, 'PX', keep) or 'done', ''
+  return set(not live or holds_claim, key, record, 'PX', keep) or 'done', ''
 end
