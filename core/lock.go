@@ -101,21 +101,28 @@ func (l *Locker) lock(ctx context.Context, g *Guard, c *lockConfig) (*Guard, err
 	if g.wait = c.wait; g.wait == 0 {
 		g.wait = defaultWait(ctx)
 	}
+	// A tracer or a meter may panic too, and a server would recover and go on.
+	var arrived []hold
+	defer func() {
+		if arrived != nil {
+			g.giveBack(arrived)
+		}
+	}()
 	for i := range g.holds {
 		h := &g.holds[i]
 		h.guard, h.Caller = g, h
 		h.Mode, h.Limit, h.Try, h.AllowDegraded = c.mode, c.limit, c.waitSet && c.wait == 0, c.allowDegraded
 		err := h.acquire(ctx)
-		if err == nil && g.is(lost) {
+		if arrived = g.holds[:i+1]; err == nil && g.is(lost) {
 			err = g.lostEarly()
 		}
 		h.reportWait(i, err)
 		if err != nil {
-			g.giveBack(g.holds[:i+1])
 			return nil, err
 		}
 	}
 	g.begin(c.holdFor)
+	arrived = nil
 	return g, nil
 }
 

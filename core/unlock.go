@@ -29,7 +29,7 @@ func (g *Guard) Unlock() error {
 	l := g.locker
 	var span telemetry.Release
 	if g.trace.On() {
-		span = l.telemetry.StartRelease(&g.trace, g.describe())
+		span = g.startRelease()
 	}
 	// With several keys, a call made here would put off the time limit on the others.
 	ended, handedOn := unlockAll(g.holds, len(g.holds) == 1 && !g.is(lost))
@@ -43,6 +43,19 @@ func (g *Guard) Unlock() error {
 		runtime.Gosched()
 	}
 	return err
+}
+
+// startRelease starts the span of an Unlock. If the tracer panics, it frees the keys.
+func (g *Guard) startRelease() telemetry.Release {
+	panicked := true
+	defer func() {
+		if panicked {
+			g.giveBack(g.holds)
+		}
+	}()
+	span := g.locker.telemetry.StartRelease(&g.trace, g.describe())
+	panicked = false
+	return span
 }
 
 // giveBack unlocks whatever a failed call had got. The last hold may have been refused.
