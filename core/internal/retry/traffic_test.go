@@ -70,6 +70,7 @@ func TestTransfersThatWaitTheirTurnAreTriedOnce(t *testing.T) {
 						t.Error(err)
 					}
 				})
+				synctest.Wait() // so that they reach the link in the order in which they began
 			}
 			if callers.Wait(); l.tries.Load() != 500 {
 				t.Errorf("500 calls took %d tries", l.tries.Load())
