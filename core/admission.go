@@ -43,12 +43,14 @@ func (h *hold) waiter() waiter {
 func (h *hold) caller() admission.Caller { return h.guard.locker.describe(h.waiter()) }
 
 func (e *entry) service() admission.Service {
-	return admission.Service{Section: e.usage.meanHold, AtOnce: e.usage.limit}
+	return admission.Service{
+		Section: e.usage.meanHold, Limit: e.usage.limit, Free: e.permitsInSightLocked(), Held: e.machine.Queue().NumHolders() > 0,
+	}
 }
 
 // admitLocked counts w among the key's waiters, or says why it may not wait.
 func (e *entry) admitLocked(w waiter, now time.Duration) error {
-	q := &e.usage.queue
+	q := &e.admission
 	q.Arrive(e.waiters, now)
 	// One who has been waiting to hear from the store is first in the queue, and no newcomer.
 	if q.Shedding(now) && w.arrived == now && q.Refuses(e.locker.describe(w), e.waiters, e.service()) {
@@ -67,16 +69,47 @@ func (e *entry) leaveLocked(n int, w waiter, err error, now time.Duration) {
 	e.waiters -= n
 	switch {
 	case err == nil:
-		e.usage.queue.Serve(n, now-w.arrived, now)
+		e.admission.Serve(n, now-w.arrived, now)
 	case errors.Is(err, ErrUnavailable), errors.Is(err, ErrLost): // the queue is not to blame
 	case errors.Is(err, ErrTimeout), errors.Is(err, context.Canceled):
 		e.gaveUpLocked(w, now)
 	}
 }
 
+// wastedLocked tells the policy of a caller who left while it was being served.
+func (e *entry) wastedLocked(w waiter, now time.Duration) {
+	e.admission.Waste()
+	e.gaveUpLocked(w, now)
+}
+
+// sectionEndedLocked learns from the unlock of h, which is not nested.
+func (e *entry) sectionEndedLocked(h *hold, now time.Duration) {
+	waited := h.counted && now-h.Arrived >= admission.MinWait
+	// A stream ends when its client leaves, and the queue is not to blame for that.
+	interrupted := waited && h.Decided-h.Arrived > now-h.Decided && h.guard.interrupted()
+	if !interrupted { // or else its length says nothing of the next
+		e.usage.held(now - h.Decided)
+	}
+	if interrupted || waited && forNobody(h.guard.parent) {
+		e.wastedLocked(h.waiter(), now)
+	}
+}
+
+// interrupted reports whether g's section has been told to stop by its caller's context. A
+// cancellation counts only if the guard's context is in use, since many callers cancel
+// theirs once they have the key.
+func (g *Guard) interrupted() bool {
+	if err := g.parent.Err(); !errors.Is(err, context.Canceled) {
+		return err != nil
+	}
+	s := g.lockSignals()
+	defer s.mu.Unlock()
+	return s.ctx != nil
+}
+
 // gaveUpLocked tells the policy of a caller who did not stay for its answer.
 func (e *entry) gaveUpLocked(w waiter, now time.Duration) {
-	l, key, q := e.locker, e.key, &e.usage.queue
+	l, key, q := e.locker, e.key, &e.admission
 	known := q.Shedding(now)
 	if !l.shedding || !q.GiveUp(l.describe(w), now) {
 		return
@@ -132,7 +165,7 @@ func (e *entry) uncountWaiterLocked(h *hold) {
 func (e *entry) sweepLocked(now keylock.Now) {
 	e.sweepHolds = false
 	queue := e.machine.Queue()
-	sweep := e.usage.queue.Sweep(queue.NumWaiters(), e.service(), now.Time)
+	sweep := e.admission.Sweep(queue.NumWaiters(), e.service(), now.Time)
 	var refused []*hold
 	for r := range queue.Waiters() {
 		if h := r.Caller; sweep.Refuses(h.caller()) && !h.guard.forBatch {

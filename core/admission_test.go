@@ -45,6 +45,39 @@ func TestOverloadKeepsServingCallersWhoAreStillThere(t *testing.T) {
 	check("batch in detached work", byBatch, 3, leavesUnseen, 4, hasty)
 }
 
+func TestOverloadOfOtherKindsOfSection(t *testing.T) {
+	stops, slow := job{length: visitTime, stops: true}, job{length: 200 * time.Millisecond}
+	for _, c := range []struct {
+		name      string
+		way       way
+		processes int
+		who       client
+		load      float64
+		patience  time.Duration
+		run       time.Duration
+	}{
+		// Nobody gives up while waiting here: each reaches the front, and is cut short.
+		{"a lock's that stops", stops.byLock(), 1, hangsUp, 10, hasty, 4 * time.Second},
+		{"a lock's that stops at a deadline", stops.byLock(), 1, setsDeadline, 4, patient, 8 * time.Second},
+		{"a permit's that stops", stops.byPermit(2), 1, hangsUp, 4, hasty, 4 * time.Second},
+		{"a batch's that stops", stops.byBatch(2), 1, setsDeadline, 4, hasty, 4 * time.Second},
+
+		{"uneven", job{length: visitTime, uneven: true}.byLock(), 3, hangsUp, 4, hasty, 8 * time.Second},
+		{"slow", slow.byLock(), 3, hangsUp, 4, patient, 30 * time.Second},
+		{"so slow that a round of turns is too long", slow.byLock(), 3, hangsUp, 10, hasty, 30 * time.Second},
+		{"slow, with a limit that one process could fill", slow.byPermit(20), 3, hangsUp, 2, hasty, 10 * time.Second},
+		{"many processes", byLock, 20, hangsUp, 4, hasty, 8 * time.Second},
+	} {
+		bubble(t, c.name, func(t *testing.T) {
+			crowd := newCrowd(t, c.way, c.processes)
+			goodput := crowd.goodput(crowd.stream(c.load, c.run, c.who, c.patience), c.run)
+			if t.Logf("goodput %.3f", goodput); goodput < 0.8 {
+				t.Fail()
+			}
+		})
+	}
+}
+
 func TestWithoutSheddingOverloadServesAlmostNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCrowd(t, byLock, 1, core.WithLoadShedding(false))
@@ -104,14 +137,15 @@ func TestABurstThatFitsTheWaitIsNeverRefused(t *testing.T) {
 				c.send(0, c.doors[0], hangsUp, 400*time.Millisecond+time.Duration(i)*visitTime)
 			}
 		},
+		"a second after a slight overload": func(c *crowd) { c.stream(2, 3*time.Second, hangsUp, hasty); time.Sleep(time.Second) },
 		"beside a stream of impatient callers": func(c *crowd) {
 			l := c.lockers[0]
 			c.all.Go(func() {
 				for range 150 {
 					time.Sleep(visitTime)
 					c.send(0, c.doors[0], hangsUp, 100*time.Millisecond)
-					c.send(0, lockDoor(core.Wait(visitTime))(l), hangsUp, forever)
-					c.send(0, lockDoor(core.Wait(0))(l), hangsUp, forever)
+					c.send(0, plain.lockDoor(core.Wait(visitTime))(l), hangsUp, forever)
+					c.send(0, plain.lockDoor(core.Wait(0))(l), hangsUp, forever)
 				}
 			})
 		},
@@ -136,8 +170,8 @@ func TestOverloadSparesCallersWhoWillWaitLonger(t *testing.T) {
 		for range 8 {
 			others = append(others, c.stream(10, time.Second/2, hangsUp, hasty)...)
 			spared = append(spared,
-				c.send(0, lockDoor(core.Wait(time.Minute))(l), hangsUp, forever),
-				c.send(0, lockDoor()(l), hangsUp, forever),
+				c.send(0, plain.lockDoor(core.Wait(time.Minute))(l), hangsUp, forever),
+				c.send(0, plain.lockDoor()(l), hangsUp, forever),
 				c.send(0, c.doors[0], background, forever))
 		}
 		c.wantServed(t, spared...)
@@ -149,7 +183,7 @@ func TestOverloadSparesCallersWhoWillWaitLonger(t *testing.T) {
 
 func TestALongQueueThatNobodyLeavesIsNoOverload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := newCrowd(t, way{1, func(l *core.Locker) door {
+		c := newCrowd(t, plain.way(1, func(l *core.Locker) door {
 			return func(ctx context.Context) error {
 				ctx, cancel := context.WithCancel(ctx)
 				g, err := l.Lock(ctx, "k")
@@ -159,7 +193,7 @@ func TestALongQueueThatNobodyLeavesIsNoOverload(t *testing.T) {
 				time.Sleep(visitTime)
 				return g.Unlock()
 			}
-		}}, 1)
+		}), 1)
 		finished := func(time.Duration) (context.Context, func()) { // a job that outlives its request
 			ctx, done := leavesUnseen(forever)
 			done()
@@ -182,13 +216,13 @@ func TestNobodyIsShedBehindOneLongHolder(t *testing.T) {
 
 func TestANestedRequestIsNeverShed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := newCrowd(t, way{1, func(l *core.Locker) door {
+		c := newCrowd(t, plain.way(1, func(l *core.Locker) door {
 			return func(ctx context.Context) error {
 				return l.Do(ctx, "k", func(ctx context.Context) error {
 					ctx = context.WithoutCancel(ctx)
 					errs := make(chan error)
 					for range 3 {
-						go func() { errs <- lockDoor(core.Wait(3 * visitTime))(l)(ctx) }()
+						go func() { errs <- plain.lockDoor(core.Wait(3 * visitTime))(l)(ctx) }()
 					}
 					for range 3 {
 						if err := <-errs; err != nil {
@@ -198,7 +232,7 @@ func TestANestedRequestIsNeverShed(t *testing.T) {
 					return nil
 				})
 			}
-		}}, 1)
+		}), 1)
 		visits := c.stream(2, 3*time.Second, setsDeadline, hasty)
 		c.all.Wait()
 		if countVisits(visits, func(v *visit) bool { return v.refusal }) == 0 {

@@ -71,8 +71,8 @@ func (b batchHooks) leave(n int, c *hooks.Caller, err error) {
 func (b batchHooks) sweep(key string) (refuse hooks.Sweep) {
 	b.l.table.with(lockSpace, key, func(e *entry) {
 		now := b.l.clock()
-		if e.sweepBatch && e.usage.queue.Shedding(now) {
-			sweep, estimate := e.usage.queue.Sweep(e.waiters, e.service(), now), e.freeInLocked(now)
+		if e.sweepBatch && e.admission.Shedding(now) {
+			sweep, estimate := e.admission.Sweep(e.waiters, e.service(), now), e.freeInLocked(now)
 			refuse = func(c *hooks.Caller) error {
 				if c.Counted && sweep.Refuses(b.l.describe(batchWaiter(c))) {
 					return errs.WithRetryAfter(errShed, spread(estimate))
@@ -109,7 +109,7 @@ func (b batchHooks) Finish(c *hooks.Caller, err error) {
 		until = b.l.clock()
 	case c.Context.Err() != nil, c.Start.At-c.Arrived >= admission.MinWait && forNobody(c.Context):
 		b.l.table.with(lockSpace, c.Key, func(e *entry) {
-			e.gaveUpLocked(batchWaiter(c), b.l.clock())
+			e.wastedLocked(batchWaiter(c), b.l.clock())
 			e.tickLocked()
 		})
 	}

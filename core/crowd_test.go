@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,43 +19,81 @@ const visitTime = 20 * time.Millisecond
 // A door is one process's way to run a section.
 type door func(context.Context) error
 
-// A way makes doors that serve so many at once, over all processes.
+// A way makes doors that serve so many a second, over all processes.
 type way struct {
-	atOnce int
-	door   func(*core.Locker) door
+	rate float64
+	door func(*core.Locker) door
 }
 
-func lockDoor(opts ...core.LockOption) func(*core.Locker) door {
-	return func(l *core.Locker) door {
-		return func(ctx context.Context) error {
-			return l.Do(ctx, "k", func(context.Context) error { time.Sleep(visitTime); return nil }, opts...)
+// A job is what a visit does with the key.
+type job struct {
+	length time.Duration // on average
+	uneven bool          // one in ten takes eleven times as long as the others
+	stops  bool          // when its context ends, as a query does
+}
+
+var plain = job{length: visitTime}
+
+func (j job) way(atOnce int, d func(*core.Locker) door) way {
+	return way{float64(atOnce) / j.length.Seconds(), d}
+}
+
+// work returns the job's code, for one process.
+func (j job) work() func(context.Context) error {
+	var runs atomic.Int64
+	return func(ctx context.Context) error {
+		length := j.length
+		if j.uneven {
+			if length /= 2; runs.Add(1)%10 == 0 {
+				length *= 11
+			}
+		}
+		if !j.stops {
+			ctx = context.Background()
+		}
+		select {
+		case <-time.After(length):
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
 
-var (
-	byLock   = way{1, lockDoor(core.Wait(5 * time.Second))}
-	byPermit = way{4, func(l *core.Locker) door {
+func (j job) lockDoor(opts ...core.LockOption) func(*core.Locker) door {
+	return func(l *core.Locker) door {
+		work := j.work()
+		return func(ctx context.Context) error { return l.Do(ctx, "k", work, opts...) }
+	}
+}
+
+func (j job) byLock() way { return j.way(1, j.lockDoor(core.Wait(5*time.Second))) }
+
+func (j job) byPermit(limit int) way {
+	return j.way(limit, func(l *core.Locker) door {
+		work := j.work()
 		return func(ctx context.Context) error {
-			g, err := l.Acquire(ctx, "k", 4, core.Wait(5*time.Second))
+			g, err := l.Acquire(ctx, "k", limit, core.Wait(5*time.Second))
 			if err != nil {
 				return err
 			}
-			time.Sleep(visitTime)
-			return g.Unlock()
+			return errors.Join(work(g.Context()), g.Unlock())
 		}
-	}}
-	byBatch = way{4, func(l *core.Locker) door {
-		b := batch.New(l, func(_ context.Context, _ string, in []int) ([]int, error) {
-			time.Sleep(visitTime)
-			return in, nil
-		}, batch.MaxSize(4))
+	})
+}
+
+func (j job) byBatch(size int) way {
+	return j.way(size, func(l *core.Locker) door {
+		work := j.work()
+		b := batch.New(l, func(ctx context.Context, _ string, in []int) ([]int, error) { return in, work(ctx) }, batch.MaxSize(size))
 		return func(ctx context.Context) error {
 			_, err := b.Do(ctx, "k", 0)
 			return err
 		}
-	}}
-)
+	})
+}
+
+var byLock, byPermit, byBatch = plain.byLock(), plain.byPermit(4), plain.byBatch(4)
 
 // A client gives the context of one visit, which it gives up on after its patience.
 type client func(patience time.Duration) (context.Context, func())
@@ -106,9 +145,7 @@ func newCrowd(t *testing.T, w way, processes int, opts ...core.Option) *crowd {
 
 func (c *crowd) now() time.Duration { return time.Since(c.began) }
 
-func (c *crowd) capacity(d time.Duration) float64 {
-	return float64(c.atOnce) * float64(d) / float64(visitTime)
-}
+func (c *crowd) capacity(d time.Duration) float64 { return c.rate * d.Seconds() }
 
 // send starts one visit. Its result may be read after c.all.Wait.
 func (c *crowd) send(process int, through door, who client, patience time.Duration) *visit {

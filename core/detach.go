@@ -39,8 +39,7 @@ func detachedFrom(ctx context.Context) *detached {
 	return d
 }
 
-// forNobody reports whether ctx is that of detached work whose caller has left. The end of
-// any other context says nothing, since many callers cancel theirs once they have the key.
+// forNobody reports whether ctx is that of detached work whose caller has left.
 func forNobody(ctx context.Context) bool {
 	d := detachedFrom(ctx)
 	return d != nil && (d.caller.Err() != nil || forNobody(d.caller))

@@ -3,6 +3,7 @@ package core
 import (
 	"time"
 
+	"github.com/tierlock/tierlock/core/internal/admission"
 	"github.com/tierlock/tierlock/core/internal/keylock"
 	"github.com/tierlock/tierlock/core/internal/lease"
 	"github.com/tierlock/tierlock/core/internal/retry"
@@ -35,6 +36,7 @@ type keyState struct {
 	readers   int           // optimistic reads in progress
 	writes    int64         // exclusive grants, for those reads to compare
 	usage     usage
+	admission admission.Queue
 	past      telemetry.PastHolders
 
 	// The waiters in the machine, and those of the next batch, are due for a sweep.
@@ -73,7 +75,7 @@ func (e *entry) nextCallLocked(now keylock.Now) (call bool) {
 	}
 	next := e.machine.Next()
 	if next.Idle && e.waiters == 0 && e.readers == 0 {
-		e.retireLocked()
+		e.retireLocked(now.Time)
 		return false
 	}
 	e.armLocked(next.TickAt, now.Time)
@@ -200,9 +202,9 @@ func (e *entry) tickLocked() {
 
 // retireLocked removes an entry that no request is in any more. It may serve another
 // key next, so a hold must not use it once its own request has left the machine.
-func (e *entry) retireLocked() {
+func (e *entry) retireLocked(now time.Duration) {
 	in, key := e.space, e.key
-	e.saveUsageLocked()
+	e.saveUsageLocked(now)
 	if e.tickAt != 0 {
 		e.timer.Stop()
 	}

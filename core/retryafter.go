@@ -46,7 +46,7 @@ func (e *entry) freeInLocked(now time.Duration) time.Duration {
 	if each == 0 {
 		each = present
 	}
-	drain, measured := e.usage.queue.Drain(e.waiters)
+	drain, measured := e.admission.Drain(e.waiters)
 	if !measured {
 		drain = each * time.Duration(e.machine.Queue().NumWaiters()/max(1, e.usage.limit))
 	}
@@ -58,7 +58,7 @@ func (e *entry) freeInLocked(now time.Duration) time.Duration {
 
 // lastLeavesInLocked estimates when the last waiter will give up, if it is not served.
 func (e *entry) lastLeavesInLocked(now time.Duration) (longest time.Duration) {
-	q, queue := &e.usage.queue, e.machine.Queue()
+	q, queue := &e.admission, e.machine.Queue()
 	if e.waiters > queue.NumWaiters() { // a batch's callers, whom only their Batcher knows
 		return cmp.Or(q.Patience(now), hooks.DefaultWait)
 	}

@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/tierlock/tierlock/core/internal/admission"
 	"github.com/tierlock/tierlock/core/internal/errs"
 	"github.com/tierlock/tierlock/core/internal/lease"
 	"github.com/tierlock/tierlock/core/internal/telemetry"
@@ -96,10 +95,7 @@ func (h *hold) unlock(mayCall bool) (at time.Duration, handedOn, call bool) {
 	}
 	e.past.Add(&h.guard.trace, h.Decided, now.Time, oldestWaiter)
 	if h.Outer == nil {
-		e.usage.held(now.Time - h.Decided)
-		if h.counted && now.Time-h.Arrived >= admission.MinWait && forNobody(h.guard.parent) {
-			e.gaveUpLocked(h.waiter(), now.Time)
-		}
+		e.sectionEndedLocked(h, now.Time)
 	}
 	if h.wake != nil { // its one signal so far has been received
 		e.spareWake, h.wake = h.wake, nil

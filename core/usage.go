@@ -12,7 +12,10 @@ type usage struct {
 	grants, contended int64
 	meanHold          time.Duration // a moving average
 	limit             int           // of a semaphore's latest caller
-	queue             admission.Queue
+
+	// Only in the pool, and only for a key that was overloaded lately, since it is large.
+	// A queue that is kept short can run empty for a moment.
+	overload *admission.Queue
 }
 
 // semaphorePrefix keeps a semaphore apart from the lock with its key, in the pool. A lock
@@ -47,13 +50,17 @@ func (e *entry) contendedLocked(now time.Duration) {
 	if past.meanHold != 0 {
 		e.usage.meanHold = past.meanHold
 	}
-	if past.queue.Shedding(now) { // a queue that is kept short can run empty for a moment
-		e.usage.queue = past.queue
+	if past.overload != nil && past.overload.Remembers(now) {
+		e.admission = *past.overload
 	}
 }
 
-func (e *entry) saveUsageLocked() {
-	if e.usage.contended > 0 {
-		e.locker.pool.Put(e.poolKey(), e.usage, 1, e.locker.poolIdle)
+func (e *entry) saveUsageLocked(now time.Duration) {
+	if e.usage.contended == 0 {
+		return
 	}
+	if e.admission.Remembers(now) {
+		e.usage.overload = new(e.admission)
+	}
+	e.locker.pool.Put(e.poolKey(), e.usage, 1, e.locker.poolIdle)
 }

@@ -13,7 +13,7 @@
 //
 // Nobody is refused because of a burst, one long hold, or callers who leave from the
 // middle of the queue. Nobody is refused who is prepared to wait much longer than those
-// who gave up. Enough waiters are always left to keep the key busy. Shedding ends within
+// who gave up. Enough waiters are left to keep the key busy. Shedding ends within
 // [Linger] of the last refusal.
 package admission
 
@@ -34,6 +34,11 @@ const (
 	minLosses     = 5
 	minMoves      = 3
 	grantsPerLoss = 16
+
+	// For this long after shedding, fewer losses start it again. Where callers are seconds
+	// apart, it often lapses by chance.
+	memory        = 5 * time.Second
+	relapseLosses = 2
 
 	// Each refusal prolongs shedding by the time of this many grants. So it goes on
 	// while at least one caller in five is refused.
@@ -112,6 +117,11 @@ func (q *Queue) Serve(n int, waited, now time.Duration) {
 	}
 }
 
+// Waste notes that a caller who was served has left before the end of its section. That
+// does not count as draining the queue: sections that stop when their callers leave keep
+// up with any load, and serve nobody. [Queue.GiveUp] must follow.
+func (q *Queue) Waste() { q.pace.undo() }
+
 // GiveUp notes a caller who has timed out or left, while waiting or being served. It
 // reports whether the waiters must now go through a [Sweep].
 func (q *Queue) GiveUp(c Caller, now time.Duration) (sweep bool) {
@@ -135,7 +145,9 @@ func (q *Queue) GiveUp(c Caller, now time.Duration) (sweep bool) {
 	if !l.counted {
 		l.moves, l.counted = l.moves+1, true
 	}
-	if l.weight <= (minLosses-1)*grantsPerLoss || l.moves < minMoves || now < q.nextSweep {
+	proven := l.weight > (minLosses-1)*grantsPerLoss && l.moves >= minMoves
+	relapsed := q.Remembers(now) && !q.Shedding(now) && l.weight > (relapseLosses-1)*grantsPerLoss
+	if !proven && !relapsed || now < q.nextSweep {
 		return false
 	}
 	if q.Shedding(now) { // those who were being shed still are
@@ -150,6 +162,9 @@ func (q *Queue) GiveUp(c Caller, now time.Duration) (sweep bool) {
 // Shedding reports whether the key is overloaded.
 func (q *Queue) Shedding(now time.Duration) bool { return now < q.until }
 
+// Remembers reports whether the key is overloaded, or was so lately that q is worth keeping.
+func (q *Queue) Remembers(now time.Duration) bool { return q.until > 0 && now < q.until+memory }
+
 // Refuses reports whether a newcomer, who finds so many waiting, must be turned away.
 func (q *Queue) Refuses(c Caller, waiting int, s Service) bool {
 	now := c.Arrived
@@ -157,7 +172,7 @@ func (q *Queue) Refuses(c Caller, waiting int, s Service) bool {
 		return false
 	}
 	r := q.rule(s)
-	if waiting < r.AtOnce || !r.tooLate(c, waiting, now) {
+	if waiting < r.spared || !r.tooLate(c, waiting, now) {
 		return false
 	}
 	q.until = min(q.until+grantsPerRefusal*r.gap, now+Linger)

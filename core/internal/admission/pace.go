@@ -29,11 +29,17 @@ func (p *pace) outrun() bool { return 4*p.excess >= 3*p.maxExcess() }
 
 func (p *pace) move(n int, now time.Duration) {
 	if p.elapsed >= paceTime && p.moves >= paceMoves {
-		kept := p.served / 2
+		kept := max(1, p.served/2)
 		p.elapsed, p.served, p.moves = p.gap()*time.Duration(kept), kept, p.moves/2
 	}
 	p.elapsed, p.excess = p.elapsed+now-p.last, max(0, p.excess-n)
 	p.last, p.served, p.moves, p.atOnce = now, p.served+n, p.moves+1, n
+}
+
+// undo takes back one grant.
+func (p *pace) undo() {
+	p.served = max(0, p.served-1)
+	p.arrive()
 }
 
 // gap is the mean time from one waiter's grant to the next one's.

@@ -5,19 +5,28 @@ import "time"
 // A Service describes how a key serves its callers.
 type Service struct {
 	Section time.Duration // the mean hold
-	AtOnce  int           // a semaphore's limit; a batch's size is measured
+	Limit   int           // of a semaphore, over all processes
+	Free    int           // its permits that may be free
+	Held    bool          // by this process
 }
 
 // A rule tells the callers who have a chance from those who have none.
 type rule struct {
 	Service
 	impatient
-	gap time.Duration
+	gap    time.Duration
+	spared int // waiters, who keep the key busy
 }
 
 func (q *Queue) rule(s Service) rule {
-	s.AtOnce = max(1, s.AtOnce, q.pace.atOnce)
-	return rule{s, q.impatient, q.pace.gap()}
+	gap := q.pace.gap()
+	if s.Held && gap > s.Section+s.Section/2 { // other processes have their turns next, and keep the key busy
+		return rule{s, q.impatient, gap, s.Free}
+	}
+	// A process needs as many waiters as it holds permits on average, and not the whole
+	// limit: with that many in every process, each would wait a section for each process.
+	share := min(s.Limit, int(s.Section/max(1, gap)))
+	return rule{s, q.impatient, gap, max(1, share, s.Free, q.pace.atOnce)}
 }
 
 // includes reports whether c is like these callers. The slack is for deadlines that were
@@ -48,12 +57,13 @@ type Sweep struct {
 
 // Sweep starts a sweep of so many waiters. The result does not refer to q.
 func (q *Queue) Sweep(waiting int, s Service, now time.Duration) Sweep {
+	s.Held = false // a batch sweeps once it has the key, and must not waste that turn
 	return Sweep{rule: q.rule(s), now: now, left: waiting}
 }
 
 // Refuses takes each waiter in order of arrival, and reports whether it must be turned away.
 func (s *Sweep) Refuses(c Caller) bool {
-	if s.left--; s.kept+s.left >= s.rule.AtOnce && s.rule.tooLate(c, s.kept, s.now) {
+	if s.left--; s.kept+s.left >= s.rule.spared && s.rule.tooLate(c, s.kept, s.now) {
 		return true
 	}
 	s.kept++
