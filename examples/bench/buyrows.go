@@ -43,7 +43,7 @@ func (c contender) withPool(pool int) contender {
 var pools = []int{1, 2, 4, 8, 16, 32}
 
 func (c contender) queuesInDatabase() bool {
-	return c.Library == libForUpdate || c.Library == libStatement
+	return c.Library == libForUpdate || c.Library == libStatement || c.Library == libKeyTable
 }
 
 var crowd = workload{Processes: 4, Goroutines: 256, Keys: 1, Buy: true}
@@ -69,4 +69,5 @@ var buyRows = []row{
 		load:       workload{Processes: 1, Goroutines: 1, Keys: 1, Buy: true},
 		contenders: []contender{txBatch, do, {Library: libStatement, Role: report.Yardstick, Pool: 1}},
 	},
+	checkoutRow,
 }

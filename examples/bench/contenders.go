@@ -117,7 +117,7 @@ func (c contender) settings() string {
 }
 
 func (c contender) usesStore() bool {
-	return c.Role != report.Limit && c.Role != report.Yardstick && !c.queuesInDatabase()
+	return c.Role != report.Limit && c.Role != report.Yardstick && !c.queuesInDatabase() && c.Library != libTransaction
 }
 
 // open connects one process, in which up to that many goroutines will call the

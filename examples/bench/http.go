@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"strconv"
@@ -20,7 +21,9 @@ import (
 // serve sells one product until the worker is stopped.
 func (w *worker) serve(ctx context.Context) error {
 	open := w.lockHandlers
-	if w.Load.Buy {
+	if w.Load.Checkout {
+		open = w.checkoutHandlers
+	} else if w.Load.Buy {
 		open = w.purchaseHandlers
 	}
 	handlers, err := open(ctx)
@@ -108,7 +111,10 @@ func shop(ctx context.Context, b *board.Board, load workload) []tally {
 	tallies := make([]tally, load.Processes)
 	var wg sync.WaitGroup
 	for i := range tallies {
-		url := fmt.Sprintf("http://127.0.0.1:%d/products/42/buy", b.Ports[i].Load())
+		urls := make([]string, load.Keys)
+		for product := range urls {
+			urls[product] = fmt.Sprintf("http://127.0.0.1:%d/products/%d/buy", b.Ports[i].Load(), product+1)
+		}
 		wg.Go(func() {
 			tallies[i] = drive(ctx, b, load.Goroutines, func(ctx context.Context, goroutine int) turn {
 				buyer, requests := strconv.FormatInt(load.buyer(i, goroutine), 10), 0
@@ -118,7 +124,7 @@ func shop(ctx context.Context, b *board.Board, load workload) []tally {
 						header.Set(buyerHeader, buyer)
 						header.Set("Idempotency-Key", strconv.Itoa(requests))
 					}
-					err := post(ctx, client, url, header)
+					err := post(ctx, client, urls[rand.N(len(urls))], header)
 					return moment{now(), b.Phase()}, err
 				}
 			})

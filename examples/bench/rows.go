@@ -29,6 +29,8 @@ type workload struct {
 	HTTP bool
 	// Buy makes each turn a purchase from one row of PostgreSQL.
 	Buy bool
+	// Checkout spreads those purchases over Keys rows, and makes each happen exactly once. It needs HTTP.
+	Checkout bool
 	// Fleet, if set, replaces all of the above with one process of many Lockers.
 	Fleet fleetLoad
 	// Permits, if set, is the limit of a semaphore that takes the lock's place. Stock is then one GET.

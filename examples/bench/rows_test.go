@@ -29,6 +29,9 @@ func TestEveryRowRuns(t *testing.T) {
 				if s.Errors > 0 && s.Overlaps == 0 && line.Name == string(libRueidislock) {
 					continue // now and then it fails to wake a waiter
 				}
+				if (s.RoundTrips > 0) != r.load.Checkout {
+					t.Errorf("%s: %v round trips", line.Name, s.RoundTrips)
+				}
 				metered := r.store == stores.Redis && r.contenders[i].usesStore()
 				if s.Rate <= 0 || s.Errors != 0 || s.Overlaps != 0 || (s.Commands > 0) != metered || (s.PerCommit >= 1) != r.load.Buy {
 					t.Errorf("%s: %+v", line.Name, s)

@@ -84,7 +84,10 @@ func (s *servers) reset(ctx context.Context) error {
 	if err := s.meter.reset(ctx); err != nil || s.books == nil {
 		return err
 	}
-	return s.books.Reset(ctx, supply)
+	if err := s.books.Reset(ctx, supply); err != nil || !s.order.Load.Checkout {
+		return err
+	}
+	return s.books.OpenCheckout(ctx, s.order.Load.Keys)
 }
 
 func (s *servers) close() {

@@ -78,7 +78,9 @@ func (t trial) run(ctx context.Context) (report.Sample, error) {
 	if t.books == nil {
 		return sample, nil
 	}
-	sold := sum(tallies).Succeeded
+	total := sum(tallies)
+	sold := total.Succeeded
+	sample.RoundTrips = float64(t.board.RoundTrips.Load()) / float64(max(total.Sections, 1))
 	commits, err := t.books.Audit(ctx, sold)
 	sample.PerCommit = float64(sold) / float64(max(commits, 1))
 	return sample, err

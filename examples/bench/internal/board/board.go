@@ -44,6 +44,8 @@ type Board struct {
 	Ports [MaxProcesses]atomic.Int32
 	// Room watches a semaphore.
 	Room Room
+	// RoundTrips counts those to the database within Measuring, in rows that do.
+	RoundTrips atomic.Int64
 }
 
 const size = int(unsafe.Sizeof(Board{}))

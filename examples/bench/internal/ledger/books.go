@@ -28,7 +28,7 @@ func (l *Ledger) Reset(ctx context.Context, supply int64) error {
 func (l *Ledger) Audit(ctx context.Context, toldYes int64) (commits int64, err error) {
 	var orders, gone int64
 	err = l.pool.QueryRow(ctx, `
-		SELECT count(*), coalesce(sum(n), 0)::bigint, (SELECT supply - stock FROM products)
+		SELECT count(*), coalesce(sum(n), 0)::bigint, (SELECT sum(supply - stock)::bigint FROM products)
 		FROM (SELECT count(*) AS n FROM orders GROUP BY xmin) AS commits`).Scan(&commits, &orders, &gone)
 	if err == nil && (orders != toldYes || gone != toldYes) {
 		err = fmt.Errorf("the books do not balance: %d buyers were told yes, there are %d orders, and %d units are gone",

@@ -1,7 +1,9 @@
 package ledger
 
 import (
+	"database/sql"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
@@ -37,8 +39,32 @@ func TestOnPostgreSQL(t *testing.T) {
 	}
 	sale("no way oversells", noWayOversells)
 	sale("an older token is fenced off", olderTokenIsFencedOff)
+	sale("a key has one order", func(t *testing.T, l *Ledger) { keyHasOneOrder(t, l, server.Store) })
 	sale("the audit sees each kind of gap", auditSeesEachGap)
 	sale("commits that wait for no disk are refused", asynchronousCommitIsRefused)
+}
+
+func keyHasOneOrder(t *testing.T, l *Ledger, store stores.Store) {
+	db, err := store.SQL(1)
+	must(t, err)
+	defer db.Close()
+	must(t, l.OpenCheckout(t.Context(), 2))
+	buy := func(key, fingerprint string) (string, error) {
+		return Once(t.Context(), db, Key{"ann", key, []byte(fingerprint)}, func(tx *sql.Tx) (string, error) {
+			order, err := CheckOut(t.Context(), tx, 2, 7)
+			return fmt.Sprint(order), err
+		})
+	}
+	for _, key := range []string{"1", "1", "2"} {
+		if order, err := buy(key, "same"); order != key || err != nil {
+			t.Errorf("key %s got order %s, %v", key, order, err)
+		}
+	}
+	if _, err := buy("1", "other"); !errors.Is(err, ErrKeyReused) {
+		t.Errorf("another request got %v", err)
+	}
+	_, err = l.Audit(t.Context(), 2)
+	must(t, err)
 }
 
 func noWayOversells(t *testing.T, l *Ledger) {

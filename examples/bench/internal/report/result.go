@@ -24,6 +24,8 @@ type Sample struct {
 	Overlaps   int64   `json:"overlaps"`
 	// PerCommit is the mean number of purchases in a commit.
 	PerCommit float64 `json:"purchases_per_commit,omitempty"`
+	// RoundTrips are those to the database for each purchase, if they were counted.
+	RoundTrips float64 `json:"database_round_trips,omitempty"`
 	// OfCore is the share of one core that Redis used for a fleet.
 	OfCore float64 `json:"redis_of_core,omitempty"`
 	// Overtaken counts a fleet's calls that were served after a later one.
@@ -62,14 +64,15 @@ type Line struct {
 // adds up errors and overlaps, and keeps the worst wait of all.
 func (l Line) Overall() Sample {
 	o := Sample{
-		Rate:      median(l.Samples, func(s Sample) float64 { return s.Rate }),
-		P99:       median(l.Samples, func(s Sample) time.Duration { return s.P99 }),
-		Commands:  median(l.Samples, func(s Sample) float64 { return s.Commands }),
-		CPU:       median(l.Samples, func(s Sample) time.Duration { return s.CPU }),
-		Share:     median(l.Samples, func(s Sample) float64 { return s.Share }),
-		PerCommit: median(l.Samples, func(s Sample) float64 { return s.PerCommit }),
-		OfCore:    median(l.Samples, func(s Sample) float64 { return s.OfCore }),
-		InUse:     median(l.Samples, func(s Sample) float64 { return s.InUse }),
+		Rate:       median(l.Samples, func(s Sample) float64 { return s.Rate }),
+		P99:        median(l.Samples, func(s Sample) time.Duration { return s.P99 }),
+		Commands:   median(l.Samples, func(s Sample) float64 { return s.Commands }),
+		CPU:        median(l.Samples, func(s Sample) time.Duration { return s.CPU }),
+		Share:      median(l.Samples, func(s Sample) float64 { return s.Share }),
+		PerCommit:  median(l.Samples, func(s Sample) float64 { return s.PerCommit }),
+		RoundTrips: median(l.Samples, func(s Sample) float64 { return s.RoundTrips }),
+		OfCore:     median(l.Samples, func(s Sample) float64 { return s.OfCore }),
+		InUse:      median(l.Samples, func(s Sample) float64 { return s.InUse }),
 	}
 	for _, s := range l.Samples {
 		o.Worst = max(o.Worst, s.Worst)

@@ -70,6 +70,12 @@ func (r Row) also(subject Line) string {
 		facts = r.fleetFacts(subject)
 	case r.Permits:
 		facts = []string{fmt.Sprintf("at most %d inside", o.MostInside), percent(o.InUse) + " in use"}
+	case o.RoundTrips > 0:
+		trips := fmt.Sprintf("%.1f", o.RoundTrips)
+		if peer, ok := r.best(Peer); ok {
+			trips += fmt.Sprintf(" (%.1f)", peer.Overall().RoundTrips)
+		}
+		facts = []string{trips + " round trips to the database"}
 	}
 	for _, role := range []Role{Yardstick, Limit} {
 		if l, ok := r.best(role); ok {
