@@ -123,8 +123,10 @@ func invalidURLEncoded(cause error) *Refusal {
 func unescapeForm(text []byte) string {
 	var plain strings.Builder
 	plain.Grow(len(text))
-	for b := byte(0); len(text) > 0; plain.WriteByte(b) {
-		b, text = nextFormByte(text)
+	for len(text) > 0 {
+		b, rest := nextFormByte(text)
+		plain.WriteByte(b)
+		text = rest
 	}
 	return plain.String()
 }
@@ -194,8 +196,10 @@ func (d *digest) addEscaped(plain string) {
 }
 
 func (d *digest) addReescaped(text []byte) {
-	for b := byte(0); len(text) > 0; d.addEscape(b) {
-		b, text = nextFormByte(text)
+	for len(text) > 0 {
+		b, rest := nextFormByte(text)
+		d.addEscape(b)
+		text = rest
 	}
 }
 
