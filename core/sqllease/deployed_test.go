@@ -27,6 +27,7 @@ func TestAsDeployed(t *testing.T) {
 		dialects []sqllease.Dialect
 	}{
 		{"EveryStatementInEveryWay", everyStatementInEveryWay, both},
+		{"OneRenewalIsLikeABatch", oneRenewalIsLikeABatch, both},
 		{"RefusalsSayWhatToChange", refusalsSayWhatToChange, both},
 		{"OneBadRowInABatch", oneBadRowInABatch, both},
 		{"FullIsDeclined", fullIsDeclined, both},
@@ -74,6 +75,7 @@ func (s *store) useEveryStatement(c client) {
 		holders = append(holders, core.PermitRequest{Ticket: ticket, Version: 2, Held: 1, Limit: 1})
 	}
 	must(t, errors.Join(p.Renew(ctx, renewals)...))
+	must(t, p.Renew(ctx, renewals[:1])[0])
 	for _, got := range p.Swap(ctx, touches) {
 		must(t, got.Err)
 	}
@@ -91,6 +93,44 @@ func (s *store) useEveryStatement(c client) {
 func everyStatementInEveryWay(_ *testing.T, s *store) {
 	for _, way := range s.ways() {
 		s.useEveryStatement(way)
+	}
+}
+
+// A renewal that is alone has a statement of its own.
+func oneRenewalIsLikeABatch(t *testing.T, s *store) {
+	const past, soon, late = "0000000000000001", "9000000000000000", "9999999999999999"
+	p := openSession(t, s.backend(s.db), core.Settings{ID: goldenSession})
+	other := core.RenewRequest{Ticket: core.Ticket{Key: "other", ID: 9}, Epoch: p.ask("other", 9, true).Epoch}
+	entry := func(id int, deadline string) string {
+		return fmt.Sprintf("%s-%016x s %016d %s;", goldenSession, id, 7, deadline)
+	}
+	inAMinute := fmt.Sprint(time.Now().Add(time.Minute).UnixMicro())
+	for name, c := range map[string]struct {
+		id               uint64
+		epoch            int64
+		deadline         string
+		want             error
+		wantToLastLonger bool
+	}{
+		"live":             {2, 7, inAMinute, nil, true},
+		"renewed since":    {2, 7, late, nil, false},
+		"expired":          {2, 7, past, core.ErrLost, false},
+		"of another epoch": {2, 8, inAMinute, core.ErrLost, false},
+		"not in the queue": {4, 7, inAMinute, core.ErrLost, false},
+	} {
+		req := core.RenewRequest{Ticket: core.Ticket{Key: "k", ID: c.id}, Epoch: c.epoch}
+		for _, reqs := range [][]core.RenewRequest{{req}, {req, other}} {
+			before := entry(1, soon) + entry(2, c.deadline) + entry(3, soon)
+			s.exec("DELETE FROM LOCKS WHERE name = 'k'")
+			s.exec("INSERT INTO LOCKS VALUES ('shop', 'k', 1, '" + before + "', 7, '', 0, " + soon + ")")
+			err := p.Renew(t.Context(), reqs)[0]
+			after := selectOne[string](s, "SELECT queue FROM LOCKS WHERE name = 'k'")
+			deadline := after[70+53 : 70+69]
+			if !errors.Is(err, c.want) || after != entry(1, soon)+entry(2, deadline)+entry(3, soon) ||
+				deadline < c.deadline || deadline > c.deadline != c.wantToLastLonger {
+				t.Errorf("%s, in a batch of %d: got %v, and the queue went from\n%s to\n%s", name, len(reqs), err, before, after)
+			}
+		}
 	}
 }
 
