@@ -35,7 +35,7 @@ var wordings = []struct {
 	{refusedSize, []string{"invalid bulk length", "proto-max-bulk-len"}},
 	{refusedCommand, []string{
 		"noperm", "no permissions", "can't run this command", "unknown command", "unknown redis command", "unknown valkey command",
-		"not support", "unsupported", "disabled", "not allowed",
+		"not support", "unsupported", "disabled", "not allowed", "bad lua script",
 	}},
 }
 

@@ -158,6 +158,7 @@ func TestWordings(t *testing.T) {
 		"ERR command eval not support for normal user":                                       refusedCommand,
 		"ERR This Redis command is not allowed from script script: 0c80, on @user_script:19": refusedCommand,
 		"ERR unknown command 'evalsha', with args beginning with: 'the same slot'":           refusedCommand,
+		"ERR bad lua script for redis cluster, first parameter must be a literal string":     refusedCommand,
 		"ERR 'EVAL' command keys must in same slot":                                          refusedSlots,
 		"ERR Cross-slot queries are disabled.":                                               refusedSlots,
 		"OOM command not allowed when used memory > 'maxmemory'.":                            refusedForMemory,
