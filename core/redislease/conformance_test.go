@@ -41,6 +41,7 @@ func TestConformance(t *testing.T) {
 	run("miniredis", func(t *testing.T) {
 		server := miniredis.RunT(t)
 		server.ClockTTL(true)
-		conform(t, newClient(t, redis.Options{Addr: server.Addr()}))
+		// It interprets Lua in this process, which the race detector slows to seconds for a batch.
+		conform(t, newClient(t, redis.Options{Addr: server.Addr(), ReadTimeout: testserver.Patience}))
 	})
 }

@@ -3,6 +3,7 @@ package redislease
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -22,6 +23,8 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis logs each connection that the tests break
+	// Most tests wait for a server or a clock, so more can run at once than there are cores.
+	_ = flag.Set("test.parallel", "8")
 	os.Exit(m.Run())
 }
 

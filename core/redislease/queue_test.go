@@ -24,7 +24,7 @@ type modelQueue []modelTicket
 // grant returns the tickets whose turn has come.
 func (q modelQueue) grant() (ids []uint64) {
 	for i := range q {
-		if i > 0 && !(q[0].shared && q[i].shared) {
+		if i > 0 && (!q[0].shared || !q[i].shared) {
 			break
 		}
 		if !q[i].granted {

@@ -86,6 +86,7 @@ func (l plainLock) Close() error { return nil }
 // either been told or has put on record that it wasn't. With a lease of an hour
 // only a flaw lets a rival in, and nothing tells the victim.
 func TestSuiteCatchesBrokenBackEnds(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		lock  plainLock
 		lease time.Duration
