@@ -174,7 +174,7 @@ linters:
     presets:
       - std-error-handling
     rules:
-      - path: example_test\.go
+      - path: example_test\.go|examples/recipes/
         linters: [errcheck]
         source: defer \w+\.Unlock\(\)
 

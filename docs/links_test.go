@@ -77,21 +77,28 @@ func TestTheFencingExampleIsTheOneThatIsTested(t *testing.T) {
 	}
 }
 
-// The page marks these blocks golang. They need the example's own module, which
-// compiles and tests them, so TestSnippetsCompile passes them by.
-func TestTheBatchExampleIsTheOneThatIsTested(t *testing.T) {
-	var shown []string
-	for _, m := range fence.FindAllStringSubmatch(files(t, "batches.md")[filepath.Join("..", "docs", "batches.md")], -1) {
-		if m[1] == "golang" || strings.HasPrefix(m[2], "CREATE") {
-			shown = append(shown, m[2])
+var goHeader = regexp.MustCompile(`(?s)\Apackage .*?\n\)\n\n`)
+
+// These pages show whole files, less their imports, in blocks that are marked golang. The
+// files' own packages compile and test them, so TestSnippetsCompile passes them by.
+func TestPagesShowTheFilesThatAreTested(t *testing.T) {
+	sources := map[string]struct{ folder, names string }{
+		"batches.md": {"core/batch/example", "schema.sql sell.go shop.go"},
+		"recipes.md": {"examples/recipes", "leader.go cron.go purchase.go webhook.go client.go ready.go shutdown.go settle.go crash_test.go"},
+	}
+	for page, text := range files(t, ".md") {
+		source, listed := sources[filepath.Base(page)]
+		var shown, tested []string
+		for _, m := range fence.FindAllStringSubmatch(text, -1) {
+			if m[1] == "golang" || listed && strings.HasPrefix(m[2], "CREATE") {
+				shown = append(shown, m[2])
+			}
 		}
-	}
-	var tested []string
-	for _, name := range []string{"schema.sql", "sell.go", "shop.go"} {
-		text := files(t, name)[filepath.Join("..", "core", "batch", "example", name)]
-		tested = append(tested, regexp.MustCompile(`(?s)\Apackage .*?\n\)\n\n`).ReplaceAllString(text, ""))
-	}
-	if !slices.Equal(shown, tested) {
-		t.Errorf("docs/batches.md should have these blocks:\n\n%s", strings.Join(tested, "\n----\n\n"))
+		for name := range strings.FieldsSeq(source.names) {
+			tested = append(tested, goHeader.ReplaceAllString(files(t, name)[filepath.Join("..", source.folder, name)], ""))
+		}
+		if !slices.Equal(shown, tested) {
+			t.Errorf("%s should have these golang blocks:\n\n%s", page, strings.Join(tested, "\n----\n\n"))
+		}
 	}
 }
