@@ -77,28 +77,22 @@ func TestTheFencingExampleIsTheOneThatIsTested(t *testing.T) {
 	}
 }
 
-var goHeader = regexp.MustCompile(`(?s)\Apackage .*?\n\)\n\n`)
-
-// These pages show whole files, less their imports, in blocks that are marked golang. The
-// files' own packages compile and test them, so TestSnippetsCompile passes them by.
-func TestPagesShowTheFilesThatAreTested(t *testing.T) {
-	sources := map[string]struct{ folder, names string }{
-		"batches.md": {"core/batch/example", "schema.sql sell.go shop.go"},
-		"recipes.md": {"examples/recipes", "leader.go cron.go purchase.go webhook.go client.go ready.go shutdown.go settle.go crash_test.go"},
-	}
-	for page, text := range files(t, ".md") {
-		source, listed := sources[filepath.Base(page)]
-		var shown, tested []string
+// The page shows whole files, less their imports, in blocks that are marked golang. Their
+// own package compiles and tests them, so TestSnippetsCompile passes them by.
+func TestTheRecipesAreTheOnesThatAreTested(t *testing.T) {
+	var shown, tested []string
+	for _, text := range files(t, ".md") {
 		for _, m := range fence.FindAllStringSubmatch(text, -1) {
-			if m[1] == "golang" || listed && strings.HasPrefix(m[2], "CREATE") {
+			if m[1] == "golang" {
 				shown = append(shown, m[2])
 			}
 		}
-		for name := range strings.FieldsSeq(source.names) {
-			tested = append(tested, goHeader.ReplaceAllString(files(t, name)[filepath.Join("..", source.folder, name)], ""))
-		}
-		if !slices.Equal(shown, tested) {
-			t.Errorf("%s should have these golang blocks:\n\n%s", page, strings.Join(tested, "\n----\n\n"))
-		}
+	}
+	header := regexp.MustCompile(`(?s)\Apackage .*?\n\)\n\n`)
+	for name := range strings.FieldsSeq("leader.go cron.go purchase.go webhook.go client.go ready.go shutdown.go settle.go crash_test.go") {
+		tested = append(tested, header.ReplaceAllString(files(t, name)[filepath.Join("..", "examples", "recipes", name)], ""))
+	}
+	if !slices.Equal(shown, tested) {
+		t.Errorf("docs/recipes.md, and no other page, should have these golang blocks:\n\n%s", strings.Join(tested, "\n----\n\n"))
 	}
 }
