@@ -175,15 +175,33 @@ func (b *buyers) askAgain() {
 	all.Wait()
 }
 
-// recoveries returns how long after a kill each purchase that it broke off succeeded.
-func (b *buyers) recoveries(victim int, killed time.Time) (took []time.Duration) {
+// A recovery is a purchase's way from a kill to its success.
+type recovery struct {
+	took    time.Duration
+	killed  time.Time
+	answers []answer // up to the success
+}
+
+// String has the last of each run of equal answers, and when it came.
+func (r recovery) String() string {
+	var steps []string
+	for i, a := range r.answers {
+		if i+1 == len(r.answers) || a.status == 0 || a.String() != r.answers[i+1].String() {
+			steps = append(steps, fmt.Sprint(a, " at ", a.ended.Sub(r.killed).Round(time.Millisecond)))
+		}
+	}
+	return strings.Join(steps, ", ")
+}
+
+// recoveries has one for each purchase that a kill broke off.
+func (b *buyers) recoveries(victim int, killed time.Time) (all []recovery) {
 	brokenOff := func(a answer) bool {
 		return a.process == victim && a.status == 0 && a.sent.Before(killed) && a.ended.After(killed)
 	}
 	for _, p := range b.all() {
 		if first := slices.IndexFunc(p.answers, answer.success); first >= 0 && slices.ContainsFunc(p.answers, brokenOff) {
-			took = append(took, p.answers[first].ended.Sub(killed))
+			all = append(all, recovery{p.answers[first].ended.Sub(killed), killed, p.answers[:first+1]})
 		}
 	}
-	return took
+	return all
 }

@@ -8,6 +8,7 @@
 package checkout
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"database/sql"
@@ -62,7 +63,7 @@ type run struct {
 	buyers    *buyers
 
 	faults     map[string]int
-	recoveries []float64 // from a kill to the success of each purchase that it broke off, in leases
+	recoveries []recovery
 }
 
 type process struct {
@@ -137,9 +138,7 @@ func (r *run) kill(victim int, at point) {
 	retry.Wait()
 	r.buyers.awaitEarlier()
 	r.faults["kills"]++
-	for _, took := range r.buyers.recoveries(victim, killed) {
-		r.recoveries = append(r.recoveries, float64(took)/float64(r.lease))
-	}
+	r.recoveries = append(r.recoveries, r.buyers.recoveries(victim, killed)...)
 }
 
 // freeze lasts until a retry has its answer from another process, and for longer than a lease.
@@ -207,8 +206,10 @@ func (r *run) report(found books) {
 	}
 	r.t.Logf("%d keys and %d orders after %s; answers: %s", len(purchases), len(found.orders), brief(r.faults), brief(answers))
 	if n := len(r.recoveries); n > 0 {
-		slices.Sort(r.recoveries)
-		r.t.Logf("from a kill to a success, over %d purchases, in leases of %v: median %.2f, worst %.2f", n, r.lease, r.recoveries[n/2], r.recoveries[n-1])
+		slices.SortFunc(r.recoveries, func(a, b recovery) int { return cmp.Compare(a.took, b.took) })
+		inLeases := func(i int) float64 { return float64(r.recoveries[i].took) / float64(r.lease) }
+		r.t.Logf("from a kill to a success, over %d purchases, in leases of %v: median %.2f, worst %.2f (%v)",
+			n, r.lease, inLeases(n/2), inLeases(n-1), r.recoveries[n-1])
 	}
 }
 
