@@ -13,6 +13,7 @@
 // [Run] injects faults that may cost any caller its lock. [RunTroubles] injects those
 // that must stay where they are, and also checks that all else is served throughout.
 // That rule alone depends on speed, so it excuses what follows a stall of the machine.
+// Package checkout has the workload for transactions.
 //
 // To add to the suite:
 //
