@@ -25,6 +25,7 @@ func TestDatabase(t *testing.T) {
 		"EpochsRiseIfTheClockIsLate":  epochsRiseIfTheClockIsLate,
 		"StampSeesADeletedRow":        stampSeesADeletedRow,
 		"AskingAgainOnlyReads":        askingAgainOnlyReads,
+		"AGrantAfterAnExpiryIsNew":    aGrantAfterAnExpiryIsNew,
 		"LargeRecords":                largeRecords,
 		"BatchesShareStatements":      batchesShareStatements,
 		"DistantClientGetsItsTurn":    distantClientGetsItsTurn,
@@ -216,6 +217,21 @@ func askingAgainOnlyReads(t *testing.T, s *store) {
 		if got, err := waiter.Acquire(ctx, queueFor("k", 1)); err != nil || got.Granted || got.AskWithin <= 0 {
 			t.Fatalf("asking again: %+v, %v", got, err)
 		}
+	}
+}
+
+// Waiters poll by the age of the grant, which must not include that of a dead holder's.
+func aGrantAfterAnExpiryIsNew(t *testing.T, s *store) {
+	dead, next, last := s.process(), s.process(), s.process()
+	dead.ask("k", 1, true)
+	next.ask("k", 1, false)
+	last.ask("k", 1, false)
+	// All three came long ago, and the first has expired.
+	s.exec(`UPDATE LOCKS SET moved_at = 1, queue = CONCAT(SUBSTRING(queue FROM 1 FOR 53), '1000000000000000;',
+		SUBSTRING(queue FROM 71 FOR 36), '1000000000000000 8000000000000000;', SUBSTRING(queue FROM 141))`)
+	began := time.Now()
+	if got := last.ask("k", 1, false); got.Ahead != 1 || got.AskWithin > time.Since(began)+time.Millisecond {
+		t.Errorf("got %+v, want to be next and to ask again at once", got)
 	}
 }
 

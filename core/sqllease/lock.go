@@ -44,8 +44,9 @@ const (
 			expires_at = GREATEST(expires_at, $now + $ttl)
 		WHERE ` + oldIsLive + ` AND POSITION($ticket IN queue) = 0`
 
-	deleteEntries = `UPDATE $locks SET queue = REPLACE(queue, $expired, '') WHERE ` + thisRow + ` AND format = ` + format + `
-		AND POSITION($expired IN queue) > 0`
+	deleteEntries = `UPDATE $locks SET moved_at = CASE WHEN POSITION($expired IN queue) = 1 THEN $now ELSE moved_at END,
+			queue = REPLACE(queue, $expired, '')
+		WHERE ` + thisRow + ` AND format = ` + format + ` AND POSITION($expired IN queue) > 0`
 )
 
 // An acquireCall is an AcquireRequest and its mode.

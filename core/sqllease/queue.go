@@ -48,7 +48,7 @@ type queue struct {
 	entries []entry
 	epoch   int64  // of the latest exclusive ticket, or 0
 	trace   string // of the latest holder that gave one
-	movedAt int64  // when the first entry was last released
+	movedAt int64  // when the first entry was last released, or removed as expired
 	now     int64  // when the statement that read the row began
 }
 
