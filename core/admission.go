@@ -12,6 +12,7 @@ import (
 	"github.com/tierlock/tierlock/core/internal/admission"
 	"github.com/tierlock/tierlock/core/internal/keylock"
 	"github.com/tierlock/tierlock/core/internal/lease"
+	"github.com/tierlock/tierlock/core/internal/once"
 )
 
 // This file decides who may wait for a key. Callers of locks, permits and batches all
@@ -101,6 +102,9 @@ func (e *entry) sectionEndedLocked(h *hold, now time.Duration) {
 func (g *Guard) interrupted() bool {
 	if err := g.parent.Err(); !errors.Is(err, context.Canceled) {
 		return err != nil
+	}
+	if errors.Is(context.Cause(g.parent), once.ErrReturned) { // it was whole, and g was kept for its commit
+		return false
 	}
 	s := g.lockSignals()
 	defer s.mu.Unlock()

@@ -48,6 +48,9 @@ const (
 	conflictPause = 10 * time.Millisecond
 )
 
+// ErrReturned is the cause with which a transactional function's context ends when it returns.
+var ErrReturned = fmt.Errorf("tierlock: the function has returned: %w", context.Canceled)
+
 var (
 	errPanicked  = errors.New("tierlock: the function panicked")
 	errTakenOver = fmt.Errorf("%w: another attempt has taken the key over", errs.ErrLost)
@@ -66,7 +69,7 @@ func (a *Attempt) RunIn(ctx context.Context, tx Transaction, fn func(context.Con
 	err = errPanicked
 	defer func() {
 		a.returned.Store(true)
-		a.cancel(nil)
+		a.cancel(ErrReturned)
 		if err = a.conclude(ctx, tx, result, err); err != nil {
 			result = nil
 		}

@@ -240,11 +240,14 @@ var siteCases = []struct {
 		}
 		eventually(t, "all to wait, with no connection", func() bool { return s.Snapshot().Waiters == buyers && s.pool.Stats().InUse == 0 })
 		s.post("another route", created, transactional()).want(http.StatusCreated, false)
+		time.Sleep(600 * time.Millisecond) // a queue that has stood so long is shed, if commits look like callers who left
 		must(t, guard.Unlock())
 		s.post("and meanwhile", created, transactional()).want(http.StatusCreated, false)
+		got := map[int]int{}
 		for range buyers {
-			want(t, "status", receive(t, statuses), http.StatusCreated)
+			got[receive(t, statuses)]++
 		}
+		want(t, "statuses", fmt.Sprint(got), fmt.Sprint(map[int]int{http.StatusCreated: buyers}))
 		want(t, "sold", s.count("SELECT sold FROM STOCK WHERE id = 1"), buyers)
 	}},
 }
