@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -29,6 +30,17 @@ func (m *meter) read(ctx context.Context) (usage, error) {
 	user, userErr := time.ParseDuration(info.Item("CPU", "used_cpu_user") + "s")
 	system, systemErr := time.ParseDuration(info.Item("CPU", "used_cpu_sys") + "s")
 	return usage{commands, user + system}, errors.Join(commandsErr, userErr, systemErr)
+}
+
+// scripts counts the runs of scripts, of which each is one call by a lock.
+func (m *meter) scripts(ctx context.Context) (runs int, err error) {
+	info := m.InfoMap(ctx, "commandstats")
+	for _, command := range []string{"cmdstat_eval", "cmdstat_evalsha"} {
+		var calls int
+		_, _ = fmt.Sscanf(info.Item("Commandstats", command), "calls=%d", &calls) // one that never ran is not listed
+		runs += calls
+	}
+	return runs, info.Err()
 }
 
 // reset spares a trial the keys that the one before it left.

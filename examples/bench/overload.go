@@ -3,12 +3,15 @@ package main
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"slices"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/tierlock/tierlock/examples/bench/internal/report"
 	"github.com/tierlock/tierlock/examples/bench/internal/stores"
@@ -100,8 +103,8 @@ func (s stall) measure(ctx context.Context, load float64, d, patience time.Durat
 	return report.Point{Whole: goodput(sent, 0, d), End: goodput(sent, d-d/4, d)}, ctx.Err()
 }
 
-// measureRefusals runs the highest load for half of d and then for d, then half the
-// capacity, and then a burst.
+// measureRefusals runs the highest load for half of d, for d, and then without idempotency
+// keys. Half the capacity follows, and then a burst.
 func (s stall) measureRefusals(ctx context.Context, d time.Duration) (m report.Refusals, err error) {
 	r, err := openRush(s.program, s.order)
 	defer r.close()
@@ -110,9 +113,8 @@ func (s stall) measureRefusals(ctx context.Context, d time.Duration) (m report.R
 	}
 	load, patience := slices.Max(offeredLoads), slices.Min(patiences)
 	var gauges [2]outletGauge
-	var sent []*errand
 	for i, spell := range []time.Duration{d / 2, d} {
-		sent = r.stream(ctx, load, spell, patience)
+		r.stream(ctx, load, spell, patience)
 		if gauges[i], err = r.gauge(ctx); err != nil {
 			return m, err
 		}
@@ -122,24 +124,43 @@ func (s stall) measureRefusals(ctx context.Context, d time.Duration) (m report.R
 		HeapBefore: gauges[0].Heap, HeapAfter: gauges[1].Heap, Burst: burstSize,
 	}
 
+	// Without claims, every call to the store is for the lock.
+	store := meter{redis.NewClient(&redis.Options{Addr: s.order.Store.Addr})}
+	defer store.Close()
+	r.keyless = true
+	r.stream(ctx, load, d/8, patience) // until the last with a key has been saved
+	before, beforeErr := store.scripts(ctx)
+	counted := r.stream(ctx, load, d/4, patience)
+	after, afterErr := store.scripts(ctx)
+	if err := errors.Join(beforeErr, afterErr); err != nil {
+		return m, err
+	}
+	r.keyless, m.LockCalls = false, after-before
+
 	end := r.now()
-	sent = append(sent, r.stream(ctx, 0.5, d/4, patience)...)
+	calm := r.stream(ctx, 0.5, d/4, patience)
 	var burst []*errand
 	for range burstSize {
 		burst = append(burst, r.send(ctx, time.Minute))
 	}
 	r.clients.Wait()
-	for _, e := range sent {
+	for _, e := range slices.Concat(counted, calm) {
 		if e.status == http.StatusTooManyRequests {
 			m.Last = max(m.Last, e.ended-end)
 		}
 	}
-	for _, e := range burst {
-		if e.status == http.StatusOK {
-			m.BurstServed++
+	m.Sold, m.Refused = answered(counted, http.StatusOK), answered(counted, http.StatusTooManyRequests)
+	m.BurstServed = answered(burst, http.StatusOK)
+	return m, ctx.Err()
+}
+
+func answered(sent []*errand, status int) (n int) {
+	for _, e := range sent {
+		if e.status == status {
+			n++
 		}
 	}
-	return m, ctx.Err()
+	return n
 }
 
 func p99(times []time.Duration) time.Duration {

@@ -32,6 +32,7 @@ type rush struct {
 	random    *mathrand.Rand
 	began     time.Time
 	clients   sync.WaitGroup
+	keyless   bool // purchases have no idempotency key
 }
 
 // An errand is one request. Its time counts from the start of the rush.
@@ -90,21 +91,27 @@ func (r *rush) now() time.Duration { return time.Since(r.began) }
 // send starts a purchase at a random process. Read the result after r.clients.Wait.
 func (r *rush) send(ctx context.Context, patience time.Duration) *errand {
 	e, url := new(errand), r.urls[r.random.IntN(len(r.urls))]+"/products/42/buy"
+	key := rand.Text()
+	if r.keyless {
+		key = ""
+	}
 	r.clients.Go(func() {
 		ctx, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		e.status, _ = r.call(ctx, http.MethodPost, url, io.Discard)
+		e.status, _ = r.call(ctx, http.MethodPost, url, key, io.Discard)
 		e.ended = r.now()
 	})
 	return e
 }
 
-func (r *rush) call(ctx context.Context, method, url string, body io.Writer) (status int, err error) {
+func (r *rush) call(ctx context.Context, method, url, idempotencyKey string, body io.Writer) (status int, err error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, nil)
 	if err != nil {
 		return 0, err
 	}
-	request.Header.Set("Idempotency-Key", rand.Text())
+	if idempotencyKey != "" {
+		request.Header.Set("Idempotency-Key", idempotencyKey)
+	}
 	response, err := r.client.Do(request)
 	if err != nil {
 		return 0, err
@@ -131,7 +138,7 @@ func (r *rush) stream(ctx context.Context, load float64, d, patience time.Durati
 func (r *rush) gauge(ctx context.Context) (all outletGauge, err error) {
 	for _, url := range r.urls {
 		var text strings.Builder
-		if _, err := r.call(ctx, http.MethodGet, url+"/gauge", &text); err != nil {
+		if _, err := r.call(ctx, http.MethodGet, url+"/gauge", "", &text); err != nil {
 			return all, err
 		}
 		var one outletGauge

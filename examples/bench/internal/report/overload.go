@@ -40,6 +40,8 @@ type Refusals struct {
 	Count                 int
 	InLock, InAll         time.Duration // at p99
 	HeapBefore, HeapAfter uint64
+	Sold, Refused         int           // in a spell without idempotency keys
+	LockCalls             int           // in that spell
 	Last                  time.Duration // from the end of the overload
 	Burst, BurstServed    int
 }
@@ -62,6 +64,7 @@ func (o Overload) Text() string {
 		{"tierlock at " + times(r.Load) + " the capacity", ""},
 		{"p99 of " + humanize.Comma(int64(r.Count)) + " refusals, in `Lock`", duration(r.InLock)},
 		{"the same, with `Idempotent`'s claim and release", duration(r.InAll)},
+		{fmt.Sprintf("lock calls to Redis, for %d sales and %d refusals", r.Sold, r.Refused), fmt.Sprint(r.LockCalls)},
 		{"live heap of all processes, after " + duration(o.Duration/2), humanize.IBytes(r.HeapBefore)},
 		{"the same, " + duration(o.Duration) + " later", humanize.IBytes(r.HeapAfter)},
 		{"the last refusal, after the load falls to 0.5×", duration(r.Last)},
