@@ -29,6 +29,7 @@ func TestBadSetUpPanicsWithWhatToChange(t *testing.T) {
 		"no shared locks":             func() { lock(limited, middleware.WithSharedReads()) },
 		"no semaphores":               func() { limit(limited, 1) },
 		"must be from 1 to 10000":     func() { limit(l, 0) },
+		"the limit is 10001":          func() { limit(l, core.MaxPermits+1) },
 		"WithSharedReads is for Lock": func() { limit(l, 1, middleware.WithSharedReads()) },
 		"Shared is for locks":         func() { limit(l, 1, middleware.WithLockOptions(core.Shared())) },
 		"core.WithRecords":            func() { idempotent(limited) },

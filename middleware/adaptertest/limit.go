@@ -19,6 +19,7 @@ var limitCases = []struct {
 	{"LimitIsForEachRouteAndEveryMethod", limitIsForEachRouteAndEveryMethod},
 	{"LimitTakesKeysAndMethods", limitTakesKeysAndMethods},
 	{"LimitsRefusalsAre429AndFreeTheIdempotencyKey", limitsRefusalsAre429AndFreeTheIdempotencyKey},
+	{"AClientThatLeavesALimitsQueueFreesEverything", aClientThatLeavesALimitsQueueFreesEverything},
 	{"LimitLeavesTheHandlerItsLock", limitLeavesTheHandlerItsLock},
 	{"LimitsOnOneRouteEachKeepTheirOwn", limitsOnOneRouteEachKeepTheirOwn},
 	{"LimitCoversAFallback", limitCoversAFallback},
@@ -121,6 +122,24 @@ func limitsRefusalsAre429AndFreeTheIdempotencyKey(t *testing.T, s stack) {
 
 	rig.Want(t, "Close", l.Close(t.Context()), nil)
 	srv.Do(buy, "").WantRefusal(503, "shutting_down")
+}
+
+func aClientThatLeavesALimitsQueueFreesEverything(t *testing.T, s stack) {
+	l := rig.NewLocker(t)
+	once, locked := idempotent(l.Locker), lock(l.Locker)
+	limited := limit(l.Locker, 1, middleware.WithKey("k"), middleware.WithWait(time.Hour))
+	for i, ls := range []layers{{limited}, {once, limited}, {once, locked, limited}, {once, limited, locked}} {
+		runs, ownKey := new(rig.Counter), fmt.Sprint(key, i)
+		srv := s.serve(t, ls, routes{buyRoute: runs.Serve})
+		permit, err := l.Acquire(t.Context(), "k", 1)
+		rig.Want(t, "Acquire", err, nil)
+		hangUp := startLeaving(t, srv, ownKey)
+		l.AwaitWaiters(t, 1)
+		hangUp()
+		l.AwaitWaiters(t, 0)
+		rig.Want(t, "Unlock", permit.Unlock(), nil)
+		srv.Settled(buy, "{}", ownKey).Want(200, "run 1").WantReplayed(false)
+	}
 }
 
 func limitLeavesTheHandlerItsLock(t *testing.T, s stack) {

@@ -25,7 +25,7 @@ func (k *Key[T]) startPermitCall() Call[T] {
 	s, t, front := k.semaphore, k.permitTicket(), k.queue.Front()
 	if t.id == 0 {
 		t.id = k.config.NewTicket()
-		s.sent = Permits{Ticket: t.id}
+		s.sent, s.taken = Permits{Ticket: t.id}, 0
 	}
 	if s.wanted == 0 && k.waitsForLease {
 		s.turn, t.backoff, t.waitsFor = turn{wanted: k.permitsNeeded()}, 0, ""
