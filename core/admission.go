@@ -79,31 +79,31 @@ func (e *entry) leaveLocked(n int, w waiter, err error, now time.Duration) {
 
 // wastedLocked tells the policy of a caller who left while it was being served.
 func (e *entry) wastedLocked(w waiter, now time.Duration) {
-	e.admission.Waste()
+	e.admission.Waste(now)
 	e.gaveUpLocked(w, now)
 }
 
 // sectionEndedLocked learns from the unlock of h, which is not nested.
 func (e *entry) sectionEndedLocked(h *hold, now time.Duration) {
-	waited := h.counted && now-h.Arrived >= admission.MinWait
+	held, waited := now-h.Decided, h.counted && now-h.Arrived >= admission.MinWait
 	// A stream ends when its client leaves, and the queue is not to blame for that.
-	interrupted := waited && h.Decided-h.Arrived > now-h.Decided && h.guard.interrupted()
+	interrupted := waited && h.Decided-h.Arrived > held && h.guard.interrupted(held < e.usage.meanHold*3/4)
 	if !interrupted { // or else its length says nothing of the next
-		e.usage.held(now - h.Decided)
+		e.usage.held(held)
 	}
 	if interrupted || waited && forNobody(h.guard.parent) {
 		e.wastedLocked(h.waiter(), now)
 	}
 }
 
-// interrupted reports whether g's section has been told to stop by its caller's context. A
-// cancellation counts only if the guard's context is in use, since many callers cancel
-// theirs once they have the key.
-func (g *Guard) interrupted() bool {
+// interrupted reports whether g's section has been told to stop by its caller's context. Many
+// callers cancel theirs once they have the key, or just before they unlock. So a cancellation
+// counts only if the guard's context is in use, and the section was short.
+func (g *Guard) interrupted(short bool) bool {
 	if err := g.parent.Err(); !errors.Is(err, context.Canceled) {
 		return err != nil
 	}
-	if errors.Is(context.Cause(g.parent), once.ErrReturned) { // it was whole, and g was kept for its commit
+	if !short || errors.Is(context.Cause(g.parent), once.ErrReturned) { // it was whole, and g was kept for its commit
 		return false
 	}
 	s := g.lockSignals()

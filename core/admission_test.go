@@ -203,6 +203,32 @@ func TestALongQueueThatNobodyLeavesIsNoOverload(t *testing.T) {
 	})
 }
 
+func TestCancellingJustBeforeUnlockIsNotGivingUp(t *testing.T) {
+	tidy := func(j job) way {
+		return j.way(1, func(l *core.Locker) door {
+			work := j.work()
+			return func(ctx context.Context) error {
+				ctx, cancel := context.WithCancel(ctx)
+				g, err := l.Lock(ctx, "k")
+				if err == nil {
+					defer func() { _ = g.Unlock() }()
+					err = work(g.Context())
+				}
+				cancel()
+				return err
+			}
+		})
+	}
+	bubble(t, "a stream", func(t *testing.T) {
+		c := newCrowd(t, tidy(job{length: visitTime, stops: true}), 1)
+		c.wantServed(t, c.stream(2, 3*time.Second, hangsUp, forever)...)
+	})
+	bubble(t, "a burst of uneven sections", func(t *testing.T) {
+		c := newCrowd(t, tidy(job{length: visitTime, stops: true, uneven: true}), 1)
+		c.wantServed(t, c.burst(150, hangsUp, forever)...)
+	})
+}
+
 func TestNobodyIsShedBehindOneLongHolder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCrowd(t, byLock, 1)

@@ -58,11 +58,12 @@ type Caller struct {
 // A Queue is what the policy knows about the waiters for one key. The zero value knows
 // nothing, and refuses nobody.
 type Queue struct {
-	since    time.Duration // when it was last empty, or stuck behind a long holder
-	stuck    bool
-	lastWait time.Duration // of the latest caller to be served
-	pace     pace
-	losses   losses
+	since       time.Duration // when it was last empty, or stuck behind a long holder
+	stuck       bool
+	lastWait    time.Duration // of the latest caller to be served
+	lastArrival time.Duration
+	pace        pace
+	losses      losses
 
 	// It sheds until this time, and sweeps no sooner than the next.
 	until, nextSweep time.Duration
@@ -93,6 +94,7 @@ func (q *Queue) Arrive(waiting int, now time.Duration) {
 		q.restart(now)
 	}
 	q.pace.arrive()
+	q.lastArrival = now
 }
 
 // restart begins a new spell of waiting, of which the last one says nothing.
@@ -120,7 +122,11 @@ func (q *Queue) Serve(n int, waited, now time.Duration) {
 // Waste notes that a caller who was served has left before the end of its section. That
 // does not count as draining the queue: sections that stop when their callers leave keep
 // up with any load, and serve nobody. [Queue.GiveUp] must follow.
-func (q *Queue) Waste() { q.pace.undo() }
+func (q *Queue) Waste(now time.Duration) {
+	if now-q.lastArrival < standingAfter { // or else it is a burst, which ends by itself
+		q.pace.undo()
+	}
+}
 
 // GiveUp notes a caller who has timed out or left, while waiting or being served. It
 // reports whether the waiters must now go through a [Sweep].

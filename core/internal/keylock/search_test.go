@@ -34,6 +34,12 @@ type searchable[W any] interface {
 	happen(ev *eventIn[W], subject int)
 }
 
+// The linter does not see that these methods are used through a type parameter.
+var (
+	_ searchable[*world]       = (*world)(nil)
+	_ searchable[*permitWorld] = (*permitWorld)(nil)
+)
+
 // A search visits every state of one scenario, breadth first, so the first run that it
 // finds to break a promise is a shortest one.
 type search[W searchable[W]] struct {
