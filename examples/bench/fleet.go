@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/examples/bench/internal/report"
 	"github.com/tierlock/tierlock/examples/bench/internal/stores"
 	"github.com/tierlock/tierlock/examples/internal/child"
@@ -35,6 +36,25 @@ func fleetRow(name, about string, store stores.Kind, load fleetLoad, sizes ...in
 		r.contenders = append(r.contenders, contender{Library: library(strconv.Itoa(n)), Role: report.Subject, Lockers: n})
 	}
 	return r
+}
+
+// This runs before fleetworker.go's init, since that file's name sorts later.
+func init() {
+	keepName = func(s watchedSession) core.Session {
+		if named, ok := s.Session.(core.InstanceSession); ok {
+			return namedSession{named, s}
+		}
+		return s
+	}
+}
+
+type namedSession struct {
+	core.InstanceSession
+	watched watchedSession
+}
+
+func (s namedSession) Acquire(ctx context.Context, req core.AcquireRequest) (core.AcquireResult, error) {
+	return s.watched.Acquire(ctx, req)
 }
 
 //go:embed fleetworker.go

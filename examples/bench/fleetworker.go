@@ -229,10 +229,13 @@ func (f *fleet) join(ctx context.Context) (*member, error) {
 
 func (m *member) Open(settings core.Settings) (core.Session, error) {
 	session, err := m.Backend.Open(settings)
-	return watchedSession{session, m}, err
+	return keepName(watchedSession{session, m}), err
 }
 
-// A watchedSession hides the optional abilities, of which a lone exclusive caller uses none.
+// keepName has a session go on storing its process's name. A baseline has no such ability.
+var keepName = func(s watchedSession) core.Session { return s }
+
+// A watchedSession hides the optional abilities, of which a lone exclusive caller uses only that one.
 type watchedSession struct {
 	core.Session
 	member *member
