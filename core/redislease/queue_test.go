@@ -126,6 +126,23 @@ func TestALongQueueTellsEachTicketItsPlace(t *testing.T) {
 	}
 }
 
+// Nobody announces that a killed holder has expired, and those next in line may be dead too.
+func TestAFarTicketAsksAgainWhenTheHolderExpires(t *testing.T) {
+	t.Parallel()
+	client := testredis.Start(t, testredis.Config{}).Client()
+	const lease = longLease / 2
+	newPeerWith(t, New(client), core.Settings{Namespace: "shop", ID: "00000000000000ab", Lease: lease}).hold("k")
+	p := newPeer(t, client)
+	for range 50 {
+		ticket := p.ticket("k")
+		for range 2 { // as a new ticket, and as one in the queue
+			if got := p.ask(ticket).AskWithin; got <= 0 || got > lease+2*time.Millisecond {
+				t.Fatalf("ticket %d is to ask within %v, behind a lease of %v", ticket.ID, got, lease)
+			}
+		}
+	}
+}
+
 // Processes may differ in their leases, and the key must outlast tickets that were not read.
 func TestALongQueueLastsAsLongAsItsLastTicket(t *testing.T) {
 	t.Parallel()
