@@ -47,8 +47,7 @@ type Settings struct {
 // it repeats the call or releases the ticket. An error counts as an outage
 // unless it says that the store answered. One that wraps [errors.ErrUnsupported]
 // says that trying again won't help, as with a record from a later release, and
-// one that wraps [ErrDeclined] that the call had no effect, and may work later. Either is
-// that call's alone.
+// one that wraps [ErrDeclined] that it may help later. Either is that call's alone.
 //
 // Further abilities are optional: [SharedSession], [YieldSession],
 // [StampSession], [RecordSession], [TransactionSession],
@@ -109,7 +108,8 @@ type StampSession interface {
 type RecordSession interface {
 	Session
 	// Swap carries out each request atomically, and returns a result for each.
-	// There may be thousands of requests, each for a different key.
+	// There may be thousands of requests, each for a different key. One that
+	// fails with [ErrDeclined] must have written nothing.
 	Swap(context.Context, []SwapRequest) []SwapResult
 }
 

@@ -85,7 +85,7 @@ func New(config Config) *Client {
 // Do makes a call about key in up to two tries, since a connection can die or stall while
 // the store is well. Unless the store answered, the error is errs.ErrClosed after
 // shutdown, and otherwise matches errs.ErrUnavailable. If it matches errs.ErrDeclined
-// too, the call has had no effect.
+// too, there was one try, and that was declined.
 func (c *Client) Do(key string, call Call) error { return c.DoUntil(key, nil, call) }
 
 // DoUntil is Do, but returns [ErrInterrupted] if i ends the call first. That says
