@@ -46,8 +46,8 @@ func (d *deployment) stop() (took time.Duration, err error) {
 	return time.Since(began), err
 }
 
-func (d *deployment) retry() *http.Response {
-	return send(d.routes(d.lockers[1]), "", "Idempotency-Key", "order-1", "Content-Type", "application/json").Result()
+func (d *deployment) retry() int {
+	return send(d.routes(d.lockers[1]), "", "Idempotency-Key", "order-1", "Content-Type", "application/json").Code
 }
 
 func TestShutdown(t *testing.T) {
@@ -57,7 +57,7 @@ func TestShutdown(t *testing.T) {
 		w.wantErr("serve", err, nil)
 		want(w, "it ends with the request", took > 16*time.Second-1 && took < 17*time.Second, true)
 		w.Hold("stock") // which must be free
-		want(w, "the retry", d.retry().StatusCode, 201)
+		want(w, "the retry", d.retry(), 201)
 		want(w, "runs", d.take(), "finished")
 	})
 	inWorld(t, "a request that takes too long is told, and keeps its key", func(w world) {
@@ -66,9 +66,9 @@ func TestShutdown(t *testing.T) {
 		w.wantErr("serve", err, context.DeadlineExceeded)
 		want(w, "it ends in time", took < 30*time.Second, true)
 		want(w, "runs", d.take(), core.ErrLost.Error())
-		want(w, "a retry at once", d.retry().StatusCode, 409)
+		want(w, "a retry at once", d.retry(), 409)
 		pass(lease)
-		want(w, "a retry after the lease", d.retry().StatusCode, 500)
+		want(w, "a retry after the lease", d.retry(), 500)
 		w.Hold("stock")
 	})
 	inWorld(t, "an outage while it stops", func(w world) {
@@ -77,7 +77,7 @@ func TestShutdown(t *testing.T) {
 		time.AfterFunc(12*time.Second, w.Up)
 		_, err := d.stop()
 		w.wantErr("serve", err, nil)
-		want(w, "the retry", d.retry().StatusCode, 201)
+		want(w, "the retry", d.retry(), 201)
 		want(w, "runs", d.take(), "finished")
 	})
 	inWorld(t, "the listener fails", func(w world) {
