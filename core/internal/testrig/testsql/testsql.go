@@ -75,7 +75,8 @@ func startMariaDB(tb testing.TB) *Server {
 
 func startMysqld(tb testing.TB, path, dir string, args ...string) *Server {
 	port := testserver.Port(tb)
-	setUp := filepath.Join(testserver.UnprivilegedDir(tb), "init.sql")
+	scratch := testserver.UnprivilegedDir(tb) // a server that starts deletes all temporary tables in its tmpdir
+	setUp := filepath.Join(scratch, "init.sql")
 	if err := os.WriteFile(setUp, []byte("CREATE DATABASE IF NOT EXISTS shop;\n"), 0o644); err != nil {
 		tb.Fatal(err)
 	}
@@ -84,7 +85,7 @@ func startMysqld(tb testing.TB, path, dir string, args ...string) *Server {
 		Args: append([]string{
 			"--no-defaults", "--datadir=" + dir, "--socket=" + filepath.Join(dir, "socket"), "--init-file=" + setUp,
 			"--bind-address=127.0.0.1", "--port=" + strconv.Itoa(port), "--max-connections=300",
-			"--innodb-flush-log-at-trx-commit=2", "--max-allowed-packet=16M",
+			"--innodb-flush-log-at-trx-commit=2", "--max-allowed-packet=16M", "--tmpdir=" + scratch,
 		}, args...),
 		StopSignal: syscall.SIGKILL,
 	})
