@@ -184,7 +184,7 @@ func (a *Attempt) save(req record.SwapRequest, saved *lookup) bool {
 			a.save(a.ending(record.Failed, nil))
 		}
 	case !res.Swapped:
-		a.Observer.LogError("tierlock: a rerun took over from a Once attempt, whose outcome is not saved", nil)
+		a.Observer.LogError("tierlock: a rerun took over from a Once attempt, or its key was forgotten, so its outcome is not saved", nil)
 	default:
 		a.trust(saved, sent, req.Keep)
 		t.remember(a.Key, saved)

@@ -51,10 +51,16 @@ func (t *Table) remember(key string, found *lookup) {
 // trust says for how long a lookup stands, given when its call was sent and how long the
 // store keeps the record. That is at most a lease, since any process may forget the key.
 func (a *Attempt) trust(l *lookup, sent, keep time.Duration) {
-	l.expires, l.forgets = sent+min(keep, time.Duration(a.table.Lease)), a.forgets
+	l.sent, l.expires, l.forgets = sent, sent+min(keep, time.Duration(a.table.Lease)), a.forgets
 }
 
 // replayable reports whether a lookup is a result that is still trusted.
 func (t *Table) replayable(l *lookup) bool {
 	return l.State == record.Done && l.forgets == t.forgets.Load() && t.now() < l.expires
+}
+
+// overdue reports whether a result took so long to arrive that its key may have been
+// forgotten more than a lease ago. Those who waited for it must then ask for themselves.
+func (t *Table) overdue(l *lookup) bool {
+	return l.State == record.Done && t.now()-l.sent >= time.Duration(t.Lease)
 }

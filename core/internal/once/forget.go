@@ -1,6 +1,7 @@
 package once
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,21 @@ type Inspection struct {
 
 // Inspect reads a key's record, and changes nothing.
 func (t *Table) Inspect(store InspectStore, key string) (Inspection, error) {
+	var dead []byte // a transactional claim whose attempt is not alive
+	for {
+		seen, err := peek(store, key)
+		if err != nil || seen.Running || seen.Mark() == record.Unmarked || t.Transactions == nil || bytes.Equal(seen.data, dead) {
+			return seen, err
+		}
+		if seen.Running, err = t.Transactions.Alive(key, attemptID(&seen.Record)); seen.Running || err != nil {
+			seen.Free = false
+			return seen, err
+		}
+		dead = seen.data // it may have committed since the claim was read
+	}
+}
+
+func peek(store InspectStore, key string) (Inspection, error) {
 	res, err := store.Peek(key)
 	switch {
 	case errors.Is(err, errs.ErrOutcomeUnknown):
@@ -46,16 +62,9 @@ func (t *Table) Inspect(store InspectStore, key string) (Inspection, error) {
 		return Inspection{Free: true}, nil
 	}
 	found := lookup{live: res.Live}
-	if found.Record, err = record.Decode(res.Data); err != nil {
-		return Inspection{Keep: res.Keep, unreadable: err}, nil //nolint:nilerr // this is what the store has
-	}
-	if t.Transactions != nil && !found.live && found.Mark() != record.Unmarked {
-		if found.live, err = t.Transactions.Alive(key, attemptID(&found.Record)); err != nil {
-			return Inspection{}, err
-		}
-	}
+	found.Record, found.err = record.Decode(res.Data)
 	return Inspection{
-		Record: found.Record, Keep: res.Keep, data: res.Data,
+		Record: found.Record, Keep: res.Keep, data: res.Data, unreadable: found.err,
 		Free: found.State == record.Released || found.rolledBack(), Running: found.State == record.Running && found.live,
 	}, nil
 }

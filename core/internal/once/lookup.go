@@ -21,6 +21,7 @@ type lookup struct {
 	record.Record
 	err     error
 	live    bool          // a running attempt's process is still there
+	sent    time.Duration // when it was asked for
 	expires time.Duration // when it is trusted no more
 	forgets uint64        // the table's count before it was asked for
 }
@@ -143,7 +144,7 @@ func (c *call) lookUpLocally() (*lookup, <-chan struct{}) {
 		return &lookup{err: errs.ErrClosed}, nil
 	case s.attempt != nil:
 		return &s.attempt.running, nil
-	case s.found != nil && (s.foundBy > c.seen || t.replayable(s.found)):
+	case s.found != nil && (s.foundBy > c.seen && !t.overdue(s.found) || t.replayable(s.found)):
 		c.seen = s.foundBy
 		return s.found, nil
 	case outage != nil:
