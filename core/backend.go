@@ -50,8 +50,9 @@ type Settings struct {
 // one that wraps [ErrDeclined] that it may help later. Either is that call's alone.
 //
 // Further abilities are optional: [SharedSession], [YieldSession],
-// [StampSession], [RecordSession], [TransactionSession],
-// [PermitSession] and [ShardSession].
+// [StampSession], [RecordSession], [TransactionSession], [PermitSession],
+// [ShardSession], [QueueSession], [PermitQueueSession], [InstanceSession] and
+// [InspectSession].
 type Session interface {
 	// Acquire puts an exclusive ticket at the end of its key's queue unless
 	// it is there already, starts its lease afresh, and says whether it is

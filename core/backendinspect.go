@@ -13,12 +13,21 @@ type QueueSession interface {
 	Queue(ctx context.Context, key string) ([]QueuedTicket, error)
 }
 
+// A PermitQueueSession can list the tickets of a semaphore. [Locker.PermitQueue] needs it.
+type PermitQueueSession interface {
+	PermitSession
+	// PermitQueue is [QueueSession.Queue] for a semaphore, in the order of the tickets' turns.
+	PermitQueue(ctx context.Context, key string) ([]QueuedTicket, error)
+}
+
 // A QueuedTicket is what any process can read of a ticket.
 type QueuedTicket struct {
 	// Session is the [Settings.ID] of its owner, or the store's own ID for that session.
-	Session string
-	Shared  bool
-	Trace   string // as in [AcquireRequest], if the store has the ticket's own
+	Session      string
+	Own          bool // it is of the session that lists it
+	Shared       bool
+	Held, Wanted int    // of a semaphore's ticket, as in its latest [PermitRequest]
+	Trace        string // as in [AcquireRequest], or empty unless the store has the ticket's own
 }
 
 // An InstanceSession keeps the names of [WithInstance], apart from tickets. The Locker
@@ -26,10 +35,11 @@ type QueuedTicket struct {
 // waits for that, and an error from either method is no outage.
 type InstanceSession interface {
 	QueueSession
-	// SetInstance stores the session's name until keep from now, or a little longer. The
-	// name is 1 to [MaxInstanceLen] arbitrary bytes, and is the same in every call.
+	// SetInstance stores the session's name until keep from now. A store may instead keep
+	// it for as long as the session can have tickets. The name is 1 to [MaxInstanceLen]
+	// arbitrary bytes, and is the same in every call.
 	SetInstance(ctx context.Context, name string, keep time.Duration) error
-	// Instances returns a name, or "", for each of some sessions in key's queue.
+	// Instances returns a name, or "", for each of some sessions that have tickets for key.
 	// It changes nothing. There may be thousands of sessions.
 	Instances(ctx context.Context, key string, sessions []string) ([]string, error)
 }

@@ -87,11 +87,19 @@ func (s memorySession) SetPermits(_ context.Context, reqs []PermitRequest) []Per
 	return results
 }
 
-func (s memorySession) Queue(_ context.Context, key string) (queue []QueuedTicket, _ error) {
-	for _, t := range s.store.Queue(key) {
+func (s memorySession) Queue(_ context.Context, key string) ([]QueuedTicket, error) {
+	return queuedTickets(s.store.Queue(key)), nil
+}
+
+func (s memorySession) PermitQueue(_ context.Context, key string) ([]QueuedTicket, error) {
+	return queuedTickets(s.store.PermitQueue(key)), nil
+}
+
+func queuedTickets(tickets []memstore.QueuedTicket) (queue []QueuedTicket) {
+	for _, t := range tickets {
 		queue = append(queue, QueuedTicket(t))
 	}
-	return queue, nil
+	return queue
 }
 
 func (s memorySession) SetInstance(_ context.Context, name string, keep time.Duration) error {

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
 	"os"
@@ -19,8 +18,8 @@ import (
 const MaxInstanceLen = 256
 
 // WithInstance names this process in [Locker.Queue] and [Locker.Snapshot]. The name is
-// any text, and need not be unique. The default, which an empty name keeps, is the host
-// name and the process ID, as in "web-3:4711".
+// any bytes, up to [MaxInstanceLen], and need not be unique. The default, which an empty
+// name keeps, is the host name and the process ID, as in "web-3:4711".
 func WithInstance(name string) Option {
 	return func(c *config) { c.instance = name }
 }
@@ -33,12 +32,15 @@ func defaultInstance() string {
 
 const (
 	// A process that has tickets stores its name once in a lease, but within these bounds.
-	minNamePeriod = 250 * time.Millisecond
+	minNamePeriod = time.Second
 	maxNamePeriod = 10 * time.Second
+	// nameDelay spares the store the name of a process whose locks are rare and brief.
+	nameDelay = 50 * time.Millisecond
 
-	// nameWait is about how long a reader waits for the name of a session that it has not
-	// met. The name was sent with the session's first ticket, but may arrive after it.
-	nameWait = 500 * time.Millisecond
+	// A reader waits for the name of a session that it has not met, which may arrive after
+	// the ticket. Its pauses double between these, and so add up to about 0.6 s.
+	firstNamePause = 5 * time.Millisecond
+	lastNamePause  = 320 * time.Millisecond
 	// maxKnownNames bounds what a reader remembers.
 	maxKnownNames = 4096
 )
@@ -46,34 +48,50 @@ const (
 // instances stores this process's name, and finds those of others.
 type instances struct {
 	session InstanceSession // nil if the store keeps no names
-	due     atomic.Int64    // when the name is to be stored again, on the Locker's clock
+	due     atomic.Int64    // when the name is to be stored again, on the Locker's clock; 0 for at once
+	delayed atomic.Bool     // a goroutine is waiting out nameDelay
 	warned  atomic.Bool
 
 	mu    sync.Mutex
 	known map[string]string // by session; "" if it was waited for in vain
 }
 
-// announce has the name stored in the background, if that is due. It goes with each
-// call that stores a lock's ticket, so an idle process sends nothing.
+// announce has the name stored in the background, if that is due. It goes with each call
+// that stores a ticket, so an idle process sends nothing. After the first time, the
+// name is stored only if a key is still in use a moment later.
 func (s *store) announce(now time.Duration) {
 	in, l := &s.instances, s.locker
-	due := in.due.Load()
-	if in.session == nil || int64(now) < due {
-		return
+	switch due := in.due.Load(); {
+	case in.session == nil || int64(now) < due:
+	case due == 0:
+		s.storeName(due)
+	case in.delayed.CompareAndSwap(false, true):
+		l.tasks.Go(func() {
+			open := s.Sleep(nameDelay)
+			in.delayed.Store(false) // first, so that a ticket is either seen below or announces itself
+			if open && !l.table.empty() {
+				s.storeName(due)
+			}
+		})
 	}
-	period := min(max(l.lease, minNamePeriod), maxNamePeriod)
+}
+
+// storeName stores the name in the background, unless another call has since it fell due.
+func (s *store) storeName(due int64) {
+	in, l := &s.instances, s.locker
+	now, period := l.clock(), min(max(l.lease, minNamePeriod), maxNamePeriod)
 	next := int64(now + period)
 	if !in.due.CompareAndSwap(due, next) {
 		return
 	}
 	l.tasks.Go(func() {
 		// A ticket may be stored until the period is over, and lasts less than two leases.
-		keep := period + 2*max(l.lease, period)
+		keep := period + 2*l.lease
 		err := s.Aside(func(ctx context.Context) error { return in.session.SetInstance(ctx, l.instance, keep) })
 		switch {
 		case !errs.Answered(err):
 			in.due.CompareAndSwap(next, int64(now+period/4))
-		case errors.Is(err, errors.ErrUnsupported) && !in.warned.Swap(true):
+		case err != nil && !in.warned.Swap(true):
 			l.telemetry.Log(slog.LevelInfo, "tierlock: cannot store the instance's name, so queues show its session ID", slog.Any("error", err))
 		}
 	})
@@ -84,7 +102,7 @@ func (s *store) announce(now time.Duration) {
 func (s *store) namesOf(ctx context.Context, key string, tickets []QueuedTicket) map[string]string {
 	in := &s.instances
 	names, missing, met := in.recall(tickets)
-	for pause := time.Millisecond; in.session != nil && len(missing) > 0; pause *= 2 {
+	for pause := firstNamePause; in.session != nil && len(missing) > 0; pause *= 2 {
 		asked := missing
 		found, err := untilDone(ctx, s.locker, func() (found []string, err error) {
 			err = s.Aside(func(ctx context.Context) (err error) {
@@ -102,7 +120,7 @@ func (s *store) namesOf(ctx context.Context, key string, tickets []QueuedTicket)
 				missing = append(missing, asked[i])
 			}
 		}
-		if pause > nameWait || !slices.ContainsFunc(missing, func(session string) bool { return !met[session] }) {
+		if pause > lastNamePause || !slices.ContainsFunc(missing, func(session string) bool { return !met[session] }) {
 			break
 		}
 		select {

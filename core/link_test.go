@@ -60,7 +60,7 @@ func first(n int, kind string, f fault) fault {
 type fullSession interface {
 	core.SharedSession
 	core.StampSession
-	core.RecordSession
+	core.InspectSession
 	core.PermitSession
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tierlock/tierlock/core/internal/errs"
@@ -17,8 +18,12 @@ type Place struct {
 	// Instance is the process's name, as in [WithInstance], and may be any bytes. If the
 	// store has no name for it, this is the ID of its session.
 	Instance string `json:"instance"`
+	Self     bool   `json:"self"` // the ticket is that of the Locker that asked
 	Granted  bool   `json:"granted"`
 	Shared   bool   `json:"shared"`
+	// These count a semaphore's permits, and are 0 for a lock.
+	Held   int `json:"held,omitzero"`
+	Wanted int `json:"wanted,omitzero"`
 	// These name the span of the latest caller that the process told the store of.
 	// They are empty if that isn't known.
 	TraceID string `json:"trace_id"`
@@ -26,22 +31,59 @@ type Place struct {
 }
 
 // Queue asks the store which processes hold a lock and which wait for it, and returns
-// them in order, holders first. It changes nothing. The permits of [Locker.Acquire] have
-// keys of their own, and are not shown.
+// them in order, holders first. It changes nothing.
 //
-// It returns when ctx ends, and within the store time-out. On a back end that cannot
-// list its tickets, the error matches [errors.ErrUnsupported].
+// It returns when ctx ends, and within the store time-out. That includes a wait of about
+// 0.6 s at most for the name of a process that it sees for the first time. On a back end
+// that cannot list its tickets, the error matches [errors.ErrUnsupported].
 func (l *Locker) Queue(ctx context.Context, key string) ([]Place, error) {
-	s := l.locks
-	session, err := operable[QueueSession](s, "Queue", key)
+	session, err := operable[QueueSession](l.locks, "Queue", key)
 	if err != nil {
 		return nil, err
 	}
+	places, err := l.places(ctx, key, session.Queue)
+	for i := range places {
+		places[i].Granted = i == 0 || places[i].Shared && places[i-1].Shared && places[i-1].Granted
+	}
+	return places, err
+}
+
+// PermitQueue is [Locker.Queue] for the semaphore of [Locker.Acquire]. A place is granted
+// if it holds any permit.
+//
+// A process tells the store that it has taken a permit only with its next call, which may
+// be a third of a lease later. So permits that are wanted count as held if limit has room
+// for them. With a limit of 0, only those that the store was told of do.
+func (l *Locker) PermitQueue(ctx context.Context, key string, limit int) ([]Place, error) {
+	session, err := operable[PermitQueueSession](l.locks, "PermitQueue", key)
+	if err != nil {
+		return nil, err
+	}
+	places, err := l.places(ctx, key, session.PermitQueue)
+	room := max(limit, 0)
+	for _, p := range places {
+		room -= p.Held
+	}
+	var waiters []Place
+	for i := range places {
+		p := &places[i]
+		taken := min(p.Wanted, max(room, 0))
+		p.Held, p.Wanted, room = p.Held+taken, p.Wanted-taken, room-taken
+		if p.Granted = p.Held > 0; !p.Granted {
+			waiters = append(waiters, *p)
+		}
+	}
+	return append(slices.DeleteFunc(places, func(p Place) bool { return !p.Granted }), waiters...), err
+}
+
+// places describes the tickets that list gives, but does not say which are granted.
+func (l *Locker) places(ctx context.Context, key string, list func(context.Context, string) ([]QueuedTicket, error)) ([]Place, error) {
+	s := l.locks
 	limited, cancel := context.WithTimeout(ctx, l.storeTimeout)
 	defer cancel()
 	tickets, err := untilDone(ctx, l, func() (tickets []QueuedTicket, err error) {
 		err = s.unlessDown(key, func(ctx context.Context) (err error) {
-			tickets, err = session.Queue(ctx, key)
+			tickets, err = list(ctx, key)
 			return s.called(ctx, telemetry.Inspect, err)
 		})
 		return tickets, err
@@ -53,10 +95,8 @@ func (l *Locker) Queue(ctx context.Context, key string) ([]Place, error) {
 	names := s.namesOf(limited, key, tickets)
 	places := make([]Place, len(tickets))
 	for i, t := range tickets {
-		p := &places[i]
-		p.Instance, p.Shared = cmp.Or(names[t.Session], t.Session), t.Shared
-		p.Granted = i == 0 || t.Shared && places[i-1].Shared && places[i-1].Granted
-		p.TraceID, p.SpanID = telemetry.TraceIDs(t.Trace)
+		places[i] = Place{Instance: cmp.Or(names[t.Session], t.Session), Self: t.Own, Shared: t.Shared, Held: t.Held, Wanted: t.Wanted}
+		places[i].TraceID, places[i].SpanID = telemetry.TraceIDs(t.Trace)
 	}
 	return places, nil
 }

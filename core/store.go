@@ -156,11 +156,11 @@ var errMiscount = fmt.Errorf("tierlock: the back end did not give one result for
 
 // renewTickets renews tickets of one shard. It returns an error for each, or else none at all.
 func (s *store) renewTickets(b *renewalBatch) (results []error) {
+	s.announce(s.locker.clock())
 	s.renew(b.tickets[0].Key, func(ctx context.Context) error {
 		if b.permits != nil {
 			results = s.renewPermits(ctx, b.permits)
 		} else {
-			s.announce(s.locker.clock())
 			results = s.session.Renew(ctx, b.locks)
 		}
 		if len(results) != len(b.tickets) {

@@ -20,6 +20,9 @@ func permitRequest(key string, p keylock.Permits, trace string) PermitRequest {
 // cut short could reach the store after the ticket's removal, and bring it back.
 func (s *store) sendPermits(c *ticketCall) (answer keylock.Answer) {
 	req := &c.permits[0]
+	if req.Held+req.Wanted > 0 {
+		s.announce(c.sent)
+	}
 	var res PermitResult
 	tries := 0
 	answer.Sent = c.sent

@@ -77,4 +77,5 @@ type testCase struct {
 	awaitsExpiry bool // it waits for a lease to run out, so it runs beside others that do
 }
 
-var allCases = slices.Concat(queueCases, leaseCases, abilityCases, recordCases, permitCases, lockerCases, lockerPermitCases)
+var allCases = slices.Concat(queueCases, leaseCases, abilityCases, recordCases, permitCases, inspectCases,
+	lockerCases, lockerPermitCases, lockerInspectCases)

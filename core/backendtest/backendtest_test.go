@@ -30,7 +30,7 @@ func TestAbilitiesAreOptional(t *testing.T) {
 		})
 	}
 	for _, c := range allCases {
-		optional := slices.ContainsFunc(slices.Concat(abilityCases, recordCases, permitCases, lockerPermitCases), func(o testCase) bool {
+		optional := slices.ContainsFunc(slices.Concat(abilityCases, recordCases, permitCases, inspectCases, lockerPermitCases), func(o testCase) bool {
 			return o.name == c.name && c.name != "LockerPermitsApartFromLocks" // which checks the refusal
 		})
 		if v := judge(t, c, bare); v.Failed() || v.skipped != optional {

@@ -17,7 +17,7 @@ type flaw struct {
 	session  func(s *flawed, good complete)
 }
 
-var flaws = slices.Concat(lockAndRecordFlaws, permitFlaws)
+var flaws = slices.Concat(lockAndRecordFlaws, permitFlaws, inspectFlaws)
 
 var lockAndRecordFlaws = []flaw{
 	{
@@ -189,7 +189,10 @@ func (f flaw) backend() core.Backend {
 			return nil, err
 		}
 		good := opened.(complete)
-		s := &flawed{good, good.Acquire, good.AcquireShared, good.Renew, twoCalls(good), good.Validate, good.Swap, good.SetPermits, good.Close}
+		s := &flawed{
+			good, inspection{good.Queue, good.PermitQueue, good.SetInstance, good.Peek, good.SwapIdle},
+			good.Acquire, good.AcquireShared, good.Renew, twoCalls(good), good.Validate, good.Swap, good.SetPermits, good.Close,
+		}
 		if f.session != nil {
 			f.session(s, good)
 		}
@@ -213,13 +216,15 @@ func twoCalls(s complete) func(context.Context, core.YieldRequest) (core.YieldRe
 type complete interface {
 	core.SharedSession
 	core.StampSession
-	core.RecordSession
-	core.PermitSession
+	core.InspectSession
+	core.InstanceSession
+	core.PermitQueueSession
 }
 
 // A flawed is a session whose methods can be replaced.
 type flawed struct {
 	complete
+	inspection
 	acquire, acquireShared func(context.Context, core.AcquireRequest) (core.AcquireResult, error)
 	renew                  func(context.Context, []core.RenewRequest) []error
 	yield                  func(context.Context, core.YieldRequest) (core.YieldResult, error)

@@ -22,13 +22,13 @@ var lockerCases = []testCase{
 	{name: "LockerBatch", run: lockerBatch},
 }
 
-func (e *env) locker(lease time.Duration) *core.Locker {
+func (e *env) locker(lease time.Duration, opts ...core.Option) *core.Locker {
 	e.Helper()
-	l, err := core.New(e.namespace, e.backend(lease),
+	l, err := core.New(e.namespace, e.backend(lease), append(opts,
 		core.WithLease(lease),
 		core.WithStoreTimeout(2*maxDelay),
 		core.WithHandoff(3, time.Second), // so that keys change process often
-		core.WithLogger(slog.New(slog.DiscardHandler)))
+		core.WithLogger(slog.New(slog.DiscardHandler)))...)
 	e.must("core.New", err)
 	e.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), maxDelay)

@@ -1,7 +1,6 @@
 package backendtest
 
 import (
-	"crypto/rand"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -161,9 +160,7 @@ func recordKeys(e *env) {
 
 func recordData(e *env) {
 	a, b := e.open(e.long), e.open(e.long)
-	large := make([]byte, 1<<20)
-	rand.Read(large)
-	for i, data := range []string{"\x00", "\xff\xfe", " ", "0", string(large)} {
+	for i, data := range []string{"\x00", "\xff\xfe", " ", "0", largeData()} {
 		req := write(strconv.Itoa(i), "", data)
 		a.mustSwap(req)
 		b.mustFind(req.Key, data, false)

@@ -14,6 +14,7 @@ import (
 //
 //	PREFIX v1/NAMESPACE/lock/KEY/MODE/SESSION-TICKET = GENERATION TRACE
 //	PREFIX v1/NAMESPACE/stamp/KEY                    = (empty)
+//	PREFIX v1/NAMESPACE/instance/SESSION             = NAME
 //
 // NAMESPACE and KEY are escaped as URL path segments, so neither has a slash.
 // A key's queue is its tickets in the order of their create revisions.
@@ -53,6 +54,9 @@ func (n names) ticket(t core.Ticket, m mode) string {
 func (n names) stamp(key string) string {
 	return n.root + "/stamp/" + url.PathEscape(key)
 }
+
+// instances is the prefix of all sessions' names.
+func (n names) instances() string { return n.root + "/instance/" }
 
 // A generation numbers a session's etcd leases, by when they end. It has a fixed width and comes
 // first in a ticket's value, so comparing values compares generations.

@@ -3,10 +3,14 @@ package etcdlease_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/etcdlease"
@@ -27,6 +31,14 @@ func newLocker(tb testing.TB, m member, opts ...core.Option) *core.Locker {
 	return l
 }
 
+// storedLocks returns all that is in etcd, less the names of instances.
+func storedLocks(t *testing.T, m member) []*mvccpb.KeyValue {
+	t.Helper()
+	return slices.DeleteFunc(stored(t, m.client), func(kv *mvccpb.KeyValue) bool {
+		return strings.HasPrefix(string(kv.Key), "tierlock/v1/shop/instance/")
+	})
+}
+
 func TestOnceKeepsItsRecordsElsewhere(t *testing.T) {
 	t.Parallel()
 	m, ctx := startEtcd(t), patiently(t)
@@ -36,8 +48,8 @@ func TestOnceKeepsItsRecordsElsewhere(t *testing.T) {
 		return l.Once(ctx, "order:7", nil, func(ctx context.Context) ([]byte, error) {
 			return []byte("receipt"), l.Do(ctx, key, func(context.Context) error {
 				runs++
-				if n := len(stored(t, m.client)); n != 1 {
-					t.Errorf("etcd holds %d keys, want the lock alone", n)
+				if n := len(storedLocks(t, m)); n != 1 {
+					t.Errorf("etcd holds %d keys besides names, want the lock alone", n)
 				}
 				return nil
 			})
@@ -77,5 +89,5 @@ func TestCancelledCallersLeaveNoTicket(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	await(t, "tickets to be withdrawn", 0, func() int { return len(stored(t, m.client)) })
+	await(t, "tickets to be withdrawn", 0, func() int { return len(storedLocks(t, m)) })
 }

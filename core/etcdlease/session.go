@@ -3,6 +3,7 @@ package etcdlease
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -13,11 +14,12 @@ import (
 // A session decides whether a ticket is granted only by a linearizable read of its
 // queue. A watch only says when to read again.
 type session struct {
-	kv       clientv3.KV
-	names    names
-	leases   *leasePool
-	notifier *notifier
-	acquires chan struct{} // one element for each in flight
+	kv        clientv3.KV
+	names     names
+	leases    *leasePool
+	notifier  *notifier
+	nameLease atomic.Pointer[nameLease]
+	acquires  chan struct{} // one element for each in flight
 }
 
 // maxAcquires keeps most of a burst of calls in this process. There it holds up no renewal,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -155,8 +156,8 @@ func TestHoldOutlastsTimeAndOutages(t *testing.T) {
 		w.queue(exclusive, w.b)
 		synctest.Wait()
 		places, err := w.a.Queue(t.Context(), "key")
-		if got := fmt.Sprint(places, err); got != "[{elsewhere true false  } {process-2 false false  }] <nil>" {
-			t.Errorf("the queue is %s", got)
+		if !slices.Equal(places, []core.Place{{Instance: "elsewhere", Granted: true}, {Instance: "process-2"}}) {
+			t.Errorf("the queue is %+v, %v", places, err)
 		}
 	})
 }

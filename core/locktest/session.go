@@ -22,7 +22,7 @@ var (
 type memorySession interface {
 	core.SharedSession
 	core.StampSession
-	core.PermitSession
+	core.PermitQueueSession
 	core.InstanceSession
 	core.InspectSession
 }
@@ -220,6 +220,10 @@ func (c *session) Stamp(ctx context.Context, key string) (int64, error) {
 
 func (c *session) Validate(ctx context.Context, key string, stamp int64) (bool, error) {
 	return call(c, func() (bool, error) { return c.memory.Validate(ctx, key, stamp) })
+}
+
+func (c *session) PermitQueue(ctx context.Context, key string) ([]core.QueuedTicket, error) {
+	return call(c, func() ([]core.QueuedTicket, error) { return c.memory.PermitQueue(ctx, key) })
 }
 
 func (c *session) Queue(ctx context.Context, key string) ([]core.QueuedTicket, error) {

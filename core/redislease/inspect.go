@@ -16,44 +16,71 @@ import (
 )
 
 var (
-	_ core.InstanceSession = (*session)(nil)
-	_ core.InspectSession  = (*session)(nil)
+	_ core.InstanceSession    = (*session)(nil)
+	_ core.PermitQueueSession = (*session)(nil)
+	_ core.InspectSession     = (*session)(nil)
 )
 
 // instanceKind keeps a session's name, in the form of a record, under the session's ID.
 const instanceKind = "instance:"
 
-// These read a lock's record, which lua/queue.lua describes.
-var (
-	headerSyntax = regexp.MustCompile(`^1\|[[:xdigit:]]*\|[\d,]*\|`)
-	ticketSyntax = regexp.MustCompile(`^([[:xdigit:]]+):[[:xdigit:]]+,([xs]),\d+,(\d{1,18}),([[:xdigit:]]*);$`)
-)
+// A listSyntax reads the record of a lock or a semaphore: a header, and then tickets.
+type listSyntax struct{ header, ticket *regexp.Regexp }
+
+// lua/queue.lua and lua/permits.lua describe these.
+var listSyntaxes = map[string]listSyntax{
+	lockKind: {
+		regexp.MustCompile(`^1\|[[:xdigit:]]*\|[\d,]*\|`),
+		regexp.MustCompile(`^(?<session>[[:xdigit:]]+):[[:xdigit:]]+,(?<mode>[xs]),\d+,(?<expiry>\d{1,18}),(?<trace>[[:xdigit:]]*);$`),
+	},
+	permitsKind: {
+		regexp.MustCompile(`^1\|[[:xdigit:]]*\|\d+(,\d+){4}\|`),
+		regexp.MustCompile(`^(?<session>[[:xdigit:]]+):[[:xdigit:]]+,\d+,\d+,(?<held>\d{1,5}),(?<wanted>\d{1,5}),\d+,(?<expiry>\d{1,18});$`),
+	},
+}
 
 func (s *session) Queue(ctx context.Context, key string) ([]core.QueuedTicket, error) {
-	o := s.newOp(lockKind, key, verbList)
+	return s.list(ctx, lockKind, key)
+}
+
+func (s *session) PermitQueue(ctx context.Context, key string) ([]core.QueuedTicket, error) {
+	return s.list(ctx, permitsKind, key)
+}
+
+func (s *session) list(ctx context.Context, kind, key string) ([]core.QueuedTicket, error) {
+	o := s.newOp(kind, key, verbList)
 	if s.batcher.do(ctx, &o); o.err != nil || o.status == statusGone {
 		return nil, o.err
 	}
-	queue, ok := parseQueue(o.text, o.number)
+	queue, ok := listSyntaxes[kind].parse(o.text, o.number, s.id)
 	if !ok {
 		return nil, o.foreign()
 	}
 	return queue, nil
 }
 
-// parseQueue returns the tickets of a lock's record that outlast now, in milliseconds.
-func parseQueue(record string, now int64) (queue []core.QueuedTicket, ok bool) {
-	header := headerSyntax.FindString(record)
+// parse returns the tickets of a record that outlast now, in milliseconds, as the session self sees them.
+func (syntax listSyntax) parse(record string, now int64, self string) (queue []core.QueuedTicket, ok bool) {
+	header := syntax.header.FindString(record)
 	if header == "" {
 		return nil, false
 	}
 	for text := range strings.SplitAfterSeq(record[len(header):], ";") {
-		parts := ticketSyntax.FindStringSubmatch(text)
+		parts := syntax.ticket.FindStringSubmatch(text)
 		if parts == nil {
 			return queue, text == ""
 		}
-		if expiry, _ := strconv.ParseInt(parts[3], 10, 64); expiry > now {
-			queue = append(queue, core.QueuedTicket{Session: parts[1], Shared: parts[2] == "s", Trace: parts[4]})
+		field := func(name string) string {
+			if i := syntax.ticket.SubexpIndex(name); i >= 0 {
+				return parts[i]
+			}
+			return ""
+		}
+		t := core.QueuedTicket{Session: field("session"), Own: field("session") == self, Shared: field("mode") == "s", Trace: field("trace")}
+		t.Held, _ = strconv.Atoi(field("held")) // each is all digits, or not there
+		t.Wanted, _ = strconv.Atoi(field("wanted"))
+		if expiry, _ := strconv.ParseInt(field("expiry"), 10, 64); expiry > now {
+			queue = append(queue, t)
 		}
 	}
 	return queue, true

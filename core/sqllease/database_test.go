@@ -44,6 +44,11 @@ func TestDatabase(t *testing.T) {
 		"WritesFormat1":               writesFormat1,
 		"ReadsFormat1":                readsFormat1,
 		"UnreadableRowsAreNotAbsence": unreadableRowsAreNotAbsence,
+		"WritesAName":                 writesAName,
+		"NamesAreRefused":             namesAreRefused,
+		"ListsOnlyOwnTraces":          listsOnlyOwnTraces,
+		"ForgetsTransactions":         forgetsTransactions,
+		"ForgetWaitsForNoRowLock":     forgetWaitsForNoRowLock,
 	}
 	eachServer(t, func(t *testing.T, srv *server) {
 		// Several cases wait for a clock, so all run at once whatever -parallel is.
@@ -52,6 +57,7 @@ func TestDatabase(t *testing.T) {
 			running.Go(func() { t.Run(name, func(t *testing.T) { run(t, srv.newStore(t)) }) })
 		}
 		running.Wait()
+		t.Run("Health", func(t *testing.T) { health(t, srv) })
 	})
 }
 

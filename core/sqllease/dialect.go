@@ -41,6 +41,7 @@ type dialect struct {
 	enqueue, renew, deleteLocks               string
 	wantPermits, holdPermits                  string
 	insertRecord, touchRecords, deleteRecords string
+	setInstance                               string
 }
 
 // tables holds quoted names.

@@ -63,6 +63,8 @@ var mysql = dialect{
 	deleteLocks: joinsBatch + `DELETE $locks FROM $batch v STRAIGHT_JOIN $locks ` + byKey + `
 		ON $locks.namespace = v.namespace AND $locks.name = v.name WHERE ` + stale,
 
+	setInstance: insertInstance + ` ON DUPLICATE KEY UPDATE expires_at = GREATEST(expires_at, $now + $keep)`,
+
 	// ON DUPLICATE KEY would do, but with clientFoundRows its count of rows is
 	// the same whether or not it inserted.
 	insertRecord: `INSERT IGNORE INTO ` + recordValues,

@@ -194,28 +194,14 @@ func (s *session) answer(c *permitCall, sem *semaphore, i int) {
 
 // readSemaphore returns the row of a call's semaphore, after cutting out what has expired.
 func (s *session) readSemaphore(ctx context.Context, c *permitCall) (*semaphore, error) {
-	type row struct {
-		semaphore
-		format, text string
-	}
 	for {
-		rows, err := query(ctx, s, statement{template: readLock, args: c.row()}, func(rows *sql.Rows, r *row) error {
-			return rows.Scan(&r.format, &r.text, new(int64), &r.trace, &r.movedAt, &r.now)
-		})
-		if err != nil || len(rows) == 0 {
-			return &semaphore{}, err
+		sem, err := s.querySemaphore(ctx, c.name)
+		if err != nil {
+			return nil, err
 		}
-		r := &rows[0]
-		if r.format != format {
-			return nil, unknownFormat(s.tables.locks, r.format)
-		}
-		if r.entries, err = parsePermitEntries(r.text); err != nil {
-			return nil, fmt.Errorf("sqllease: the row %s of %s is damaged: %w: delete it once nobody holds its permits (%w)",
-				c.name, s.tables.locks, err, errors.ErrUnsupported)
-		}
-		expired := r.expired()
+		expired := sem.expired()
 		if expired == "" {
-			return &r.semaphore, nil
+			return sem, nil
 		}
 		values := c.row()
 		values["expired"] = expired
@@ -223,4 +209,27 @@ func (s *session) readSemaphore(ctx context.Context, c *permitCall) (*semaphore,
 			return nil, err
 		}
 	}
+}
+
+// querySemaphore returns the row with this name as it is.
+func (s *session) querySemaphore(ctx context.Context, name []byte) (*semaphore, error) {
+	type row struct {
+		semaphore
+		format, text string
+	}
+	rows, err := query(ctx, s, statement{template: readLock, args: args{"namespace": []byte{}, "name": name}}, func(rows *sql.Rows, r *row) error {
+		return rows.Scan(&r.format, &r.text, new(int64), &r.trace, &r.movedAt, &r.now)
+	})
+	if err != nil || len(rows) == 0 {
+		return &semaphore{}, err
+	}
+	r := &rows[0]
+	if r.format != format {
+		return nil, unknownFormat(s.tables.locks, r.format)
+	}
+	if r.entries, err = parsePermitEntries(r.text); err != nil {
+		return nil, fmt.Errorf("sqllease: the row %s of %s is damaged: %w: delete it once nobody holds its permits (%w)",
+			name, s.tables.locks, err, errors.ErrUnsupported)
+	}
+	return &r.semaphore, nil
 }

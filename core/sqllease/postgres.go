@@ -67,6 +67,9 @@ var postgres = dialect{
 	deleteLocks: `DELETE FROM $locks l USING $batch v
 		WHERE l.namespace = v.namespace AND l.name = v.name AND ` + stale,
 
+	setInstance: insertInstance + `
+		ON CONFLICT (namespace, name) DO UPDATE SET expires_at = GREATEST($locks.expires_at, $now + $keep)`,
+
 	insertRecord: `INSERT INTO ` + recordValues + ` ON CONFLICT DO NOTHING`,
 
 	touchRecords: `UPDATE $records l SET live_until = $now + v.live, expires_at = $now + v.keep

@@ -105,30 +105,40 @@ func (s *session) swapFrom(ctx context.Context, req core.SwapRequest, write stri
 				return core.SwapResult{Swapped: err == nil, Err: err}
 			}
 		}
-		readAt := time.Now()
-		found, err := query(ctx, s, statement{template: readRecord, args: values}, func(rows *sql.Rows, r *record) error {
-			return rows.Scan(&r.format, &r.data, &r.digest, &r.live, &r.keep)
-		})
-		if err != nil {
+		found, err := s.readRecord(ctx, req.Key)
+		switch {
+		case err != nil:
 			return core.SwapResult{Err: err}
-		}
-		if len(found) == 0 {
+		case found == nil:
 			write = s.dialect.insertRecord
-			continue
-		}
-		r := found[0]
-		if r.format != format {
-			return core.SwapResult{Err: fmt.Errorf("%w: %w", core.ErrOutcomeUnknown, unknownFormat(s.tables.records, r.format))}
-		}
-		if !bytes.Equal(digest(r.data), r.digest) {
-			r.data = nil
-		}
-		if r.keep <= 0 || len(r.data) > 0 && (bytes.Equal(r.data, req.Old) || bytes.Equal(r.data, req.New)) {
+		case !found.Found, len(found.Data) > 0 && (bytes.Equal(found.Data, req.Old) || bytes.Equal(found.Data, req.New)):
 			write = replaceRecord
-			continue
+		default:
+			return core.SwapResult{Data: found.Data, Live: found.Live, Keep: found.Keep}
 		}
-		return core.SwapResult{Data: r.data, Live: r.live > 0, Keep: max(micros(r.keep-1)-time.Since(readAt), 0)}
 	}
+}
+
+// readRecord returns nil if key has no row. A row that has expired is not Found, and one
+// that is damaged has no Data.
+func (s *session) readRecord(ctx context.Context, key string) (*core.PeekResult, error) {
+	readAt := time.Now()
+	found, err := query(ctx, s, statement{template: readRecord, args: s.row(key)}, func(rows *sql.Rows, r *record) error {
+		return rows.Scan(&r.format, &r.data, &r.digest, &r.live, &r.keep)
+	})
+	if err != nil || len(found) == 0 {
+		return nil, err
+	}
+	r := found[0]
+	switch {
+	case r.format != format:
+		return nil, fmt.Errorf("%w: %w", core.ErrOutcomeUnknown, unknownFormat(s.tables.records, r.format))
+	case r.keep <= 0:
+		return &core.PeekResult{}, nil
+	case !bytes.Equal(digest(r.data), r.digest):
+		r.data = nil
+	}
+	return &core.PeekResult{Found: true, Data: r.data, Live: r.live > 0, Keep: max(micros(r.keep-1)-time.Since(readAt), 0)}, nil
 }
 
 // fits returns an error unless a statement of limit bytes has room for data.

@@ -135,7 +135,8 @@ type abilities interface {
 	core.SharedSession
 	core.YieldSession
 	core.StampSession
-	core.RecordSession
+	core.TransactionSession
+	core.InstanceSession
 }
 
 // A process is a session that fails the test at an unexpected error.

@@ -14,6 +14,7 @@ import (
 //	ROOT/v1/NAMESPACE                        persistent
 //	ROOT/v1/NAMESPACE/KEY                    a container: the key's queue
 //	ROOT/v1/NAMESPACE/KEY/M-SESSION-ID-SEQ   ephemeral and sequential: a ticket
+//	ROOT/v1/NAMESPACE.instance-SESSION       ephemeral: its data is the process's name
 //
 // M is "x" for exclusive or "s" for shared. SESSION is ZooKeeper's session ID
 // and ID the ticket's, in 16 hex digits each, so that the owner can find a node
@@ -46,6 +47,9 @@ func forbidden(r rune) bool {
 }
 
 func queuePath(base, key string) string { return base + "/" + escape(key) }
+
+// instancePath is beside the namespace's node, and no namespace has a dot in its name.
+func instancePath(base, session string) string { return base + ".instance-" + session }
 
 // escape turns any bytes into one element of a path, which is not "." or "..".
 func escape(s string) string {

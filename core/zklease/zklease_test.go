@@ -28,7 +28,7 @@ func TestConformance(t *testing.T) {
 func TestStandalone(t *testing.T) {
 	t.Parallel()
 	s := startServer(t, anyLease...)
-	for _, c := range slices.Concat(queueCases, networkCases, permitCases, lockerCases) {
+	for _, c := range slices.Concat(queueCases, networkCases, permitCases, lockerCases, inspectCases) {
 		t.Run(c.name, func(t *testing.T) { c.run(t, s) })
 	}
 }

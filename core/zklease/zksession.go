@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -37,6 +38,7 @@ type zkSession struct {
 	dialer  *dialer
 	slots   chan struct{}
 	tasks   sync.WaitGroup
+	named   atomic.Bool // the process's name is stored
 
 	mu         sync.Mutex
 	changed    chan struct{} // closed and replaced to wake awaitReady

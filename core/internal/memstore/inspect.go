@@ -10,9 +10,11 @@ import (
 
 // A QueuedTicket has the fields of core.QueuedTicket.
 type QueuedTicket struct {
-	Session string
-	Shared  bool
-	Trace   string
+	Session      string
+	Own          bool
+	Shared       bool
+	Held, Wanted int
+	Trace        string
 }
 
 // An instance is a session's name. Others reach it through the session's tickets.
@@ -38,7 +40,28 @@ func (s *Session) eachTicket(key string, visit func(*ticket)) {
 // Queue lists a key's tickets.
 func (s *Session) Queue(key string) (queue []QueuedTicket) {
 	s.eachTicket(key, func(t *ticket) {
-		queue = append(queue, QueuedTicket{t.session.ID, t.mode == rwqueue.Shared, t.trace})
+		queue = append(queue, QueuedTicket{Session: t.session.ID, Own: t.session == s, Shared: t.mode == rwqueue.Shared, Trace: t.trace})
+	})
+	return queue
+}
+
+// eachPermitTicket is eachTicket for the key's semaphore.
+func (s *Session) eachPermitTicket(key string, visit func(*permitTicket)) {
+	shard := s.shard(key)
+	shard.mu.Lock()
+	defer shard.mu.Unlock()
+	tickets, now := shard.semaphores[key].tickets, s.now()
+	for i := range tickets {
+		if t := &tickets[i]; t.expires > now {
+			visit(t)
+		}
+	}
+}
+
+// PermitQueue lists the tickets of a key's semaphore.
+func (s *Session) PermitQueue(key string) (queue []QueuedTicket) {
+	s.eachPermitTicket(key, func(t *permitTicket) {
+		queue = append(queue, QueuedTicket{Session: t.session.ID, Own: t.session == s, Held: t.Held, Wanted: t.Wanted, Trace: t.Trace})
 	})
 	return queue
 }
@@ -48,14 +71,16 @@ func (s *Session) SetInstance(name string, keep time.Duration) {
 	s.instance.Store(&instance{name, s.now() + keep})
 }
 
-// Instances returns the name, or "", of each of some sessions in a key's queue.
+// Instances returns the name, or "", of each of some sessions that have tickets for a key.
 func (s *Session) Instances(key string, sessions []string) []string {
 	known, now := make(map[string]string), s.now()
-	s.eachTicket(key, func(t *ticket) {
-		if in := t.session.instance.Load(); in != nil && in.expires > now {
-			known[t.session.ID] = in.name
+	note := func(owner *Session) {
+		if in := owner.instance.Load(); in != nil && in.expires > now {
+			known[owner.ID] = in.name
 		}
-	})
+	}
+	s.eachTicket(key, func(t *ticket) { note(t.session) })
+	s.eachPermitTicket(key, func(t *permitTicket) { note(t.session) })
 	names := make([]string, len(sessions))
 	for i, id := range sessions {
 		names[i] = known[id]

@@ -43,6 +43,7 @@ func TestTheReleaseAndThisCommitRunSideBySide(t *testing.T) {
 				}
 			})
 		}
+		t.Run("operations", func(t *testing.T) { testOperations(t, s, release) })
 		if s.driver != "redis" {
 			t.Run("transactions", func(t *testing.T) { testTransactions(t, s, release) })
 		}
