@@ -62,6 +62,9 @@ func batchWaiter(c *hooks.Caller) waiter {
 // leave ends the waits of n callers, of whom c came first.
 func (b batchHooks) leave(n int, c *hooks.Caller, err error) {
 	b.l.table.with(lockSpace, c.Key, func(e *entry) {
+		if err == nil {
+			e.batchSize = n
+		}
 		e.leaveLocked(n, batchWaiter(c), err, b.l.clock())
 		e.tickLocked()
 	})
@@ -114,7 +117,8 @@ func (b batchHooks) Finish(c *hooks.Caller, err error) {
 		})
 	}
 	b.l.telemetry.BatchCallEnded(telemetry.BatchCall{
-		Name: c.Name, Span: c.Span, Batch: c.Start.Span, Queued: c.Counted, Started: c.Start.Started, Waited: until - c.Arrived, Err: err,
+		Key: c.Key, Name: c.Name, Span: c.Span, Batch: c.Start.Span, Queued: c.Counted, Started: c.Start.Started,
+		Blocked: c.Counted && (c.Start.Blocked || !c.Start.Started), Arrived: c.Arrived, Waited: until - c.Arrived, Err: err,
 	})
 }
 
@@ -127,7 +131,7 @@ func (b batchHooks) Do(ctx context.Context, key, name string, take func(hooks.St
 		return err
 	}
 	return g.run(func(ctx context.Context) error {
-		callers := take(hooks.Start{Started: true, At: l.clock(), Span: span}, b.sweep(key))
+		callers := take(hooks.Start{Started: true, Blocked: g.holds[0].blocked, At: l.clock(), Span: span}, b.sweep(key))
 		if len(callers) == 0 {
 			return nil
 		}

@@ -35,6 +35,7 @@ type keyState struct {
 	uncounted *hold         // who is not counted yet, as the key may be free
 	readers   int           // optimistic reads in progress
 	writes    int64         // exclusive grants, for those reads to compare
+	batchSize int           // the callers that the latest batch took
 	usage     usage
 	admission admission.Queue
 	past      telemetry.PastHolders

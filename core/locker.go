@@ -37,6 +37,7 @@ type Locker struct {
 	waiters   waiterLimits
 	tickets   atomic.Uint64 // the latest ticket ID
 	telemetry *telemetry.Observer
+	surveyor  surveyor
 
 	closing   atomic.Bool
 	abandoned atomic.Bool     // Close has left tickets to expire
@@ -61,6 +62,7 @@ func New(namespace string, b Backend, opts ...Option) (*Locker, error) {
 	l := &Locker{config: c, started: time.Now(), progress: make(chan struct{}, 1)}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.hookExport = hooks.NewExport(batchHooks{l})
+	l.surveyor.locker = l
 	l.waiters.perKey, l.waiters.total = c.keyWaiters, c.totalWaiters
 	l.renewer.interval, l.renewer.tick = lease.Length(c.lease).TickInterval(), l.tick
 	if err := l.open(b); err != nil {
@@ -72,7 +74,7 @@ func New(namespace string, b Backend, opts ...Option) (*Locker, error) {
 // open makes the parts that stop must undo.
 func (l *Locker) open(b Backend) (err error) {
 	if l.telemetry, err = telemetry.New(telemetry.Config{
-		Namespace: l.namespace, Origin: l.started, Keys: telemetry.KeyDisplay(l.keyDisplay),
+		Namespace: l.namespace, Instance: l.instance, Origin: l.started, Keys: telemetry.KeyDisplay(l.keyDisplay),
 		Logger: l.logger, Tracers: l.tracers, Meters: l.meters, Hidden: hiddenContext, Levels: l.levels,
 	}); err != nil {
 		return err

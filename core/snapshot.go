@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +23,8 @@ type Snapshot struct {
 	Waiters   int       `json:"waiters"` // for all keys
 	// Keys are the hottest 100: by waiters, then held ones, then by contention.
 	Keys []KeyState `json:"keys"`
+	// Unlisted counts the keys that were not hot enough.
+	Unlisted int `json:"unlisted"`
 	// Waits are the latest 256, oldest first. Under load they are a sample that
 	// keeps the longest, 8 for each quarter of a second.
 	Waits   []RecentWait `json:"waits"`
@@ -32,22 +33,29 @@ type Snapshot struct {
 
 // A KeyState describes a key that is in use, or was contended not long ago.
 type KeyState struct {
-	Key     string   `json:"key"`
-	Limit   int      `json:"limit"` // of a semaphore's latest caller, or 0 for a lock
-	Held    int      `json:"held"`
-	Waiters int      `json:"waiters"`
-	Holders []Holder `json:"holders"` // the oldest 8
-	Remote  bool     `json:"remote"`  // the process waits in the store's queue
+	Key       string   `json:"key"`
+	Semaphore bool     `json:"semaphore"` // its holders have permits; see [Locker.Acquire]
+	Limit     int      `json:"limit"`     // of a semaphore's latest caller in this process, or 0
+	Held      int      `json:"held"`
+	Waiters   int      `json:"waiters"`
+	Holders   []Holder `json:"holders"` // the oldest 8
+	Remote    bool     `json:"remote"`  // the process waits in the store's queue
+	// LongestWait is how long the first waiter, or the next batch, has waited so far.
+	LongestWait time.Duration `json:"longest_wait_ns"`
 	// Grants, Contended and MeanHold go back as far as the pool remembers the key,
 	// and leave out spells in which nobody had to wait.
 	Grants    int64         `json:"grants"`
-	Contended int64         `json:"contended"` // callers who found the key taken
+	Contended int64         `json:"contended"` // callers who found the key taken; a batch counts as one
 	MeanHold  time.Duration `json:"mean_hold_ns"`
+
+	// Only a [Survey] has these.
+	Exact bool        `json:"exact,omitzero"` // the query named this very key
+	Queue *QueueState `json:"queue,omitzero"` // of a key that is Remote or Exact
 }
 
 // id tells a lock from a semaphore with the same key.
 func (k *KeyState) id() keyID {
-	if k.Limit > 0 {
+	if k.Semaphore {
 		return keyID{semaphoreSpace, k.Key}
 	}
 	return keyID{lockSpace, k.Key}
@@ -67,6 +75,7 @@ type Holder struct {
 	Shared   bool          `json:"shared"`
 	Degraded bool          `json:"degraded"`
 	Lost     bool          `json:"lost"`
+	Batch    int           `json:"batch"` // if it is a batch, how many callers that has
 }
 
 // A RecentWait describes a caller who had to wait.
@@ -78,6 +87,7 @@ type RecentWait struct {
 	Local   time.Duration `json:"local_ns"` // in this process's queue
 	Lease   time.Duration `json:"lease_ns"` // in the store's
 	Error   string        `json:"error"`    // its error.type, or empty if it got the key
+	Batch   bool          `json:"batch"`    // it waited for a batch to start, and all of that is Local
 }
 
 // Health describes the back end, together with that of [WithRecords].
@@ -89,56 +99,84 @@ type Health struct {
 	LastErrorAt time.Time `json:"last_error_at,omitzero"`
 	Calls       int64     `json:"calls"`
 	Failures    int64     `json:"failures"`
+	// Silent is how long a ping that is late has been waiting. Only a [Survey] has it.
+	Silent time.Duration `json:"silent_ns,omitzero"`
 }
 
 // Snapshot describes the Locker for an operator. It does no I/O, and holds up only
 // a small part of the keys at a time, for as long as it takes to look at them.
+// [Locker.Survey] adds what only the store knows.
 func (l *Locker) Snapshot() Snapshot {
+	s := l.snapshot(keyFilter{}, 0)
+	l.showKeys(s.Keys)
+	return s
+}
+
+// snapshot lists the hottest keys that pass the filter, and up to so many that wait for
+// another process, hot or not. The keys are as they are, until [Locker.showKeys].
+func (l *Locker) snapshot(filter keyFilter, remote int) Snapshot {
 	s := Snapshot{
-		Namespace: telemetry.Label(l.namespace), Instance: telemetry.Label(l.instance),
+		Namespace: telemetry.Label(l.namespace), Instance: telemetry.Escape(l.instance),
 		Taken: time.Now(), Waiters: int(l.waiters.count.Load()),
-		Keys: []KeyState{}, Waits: []RecentWait{}, Backend: l.locks.health(),
+		Keys: []KeyState{}, Waits: []RecentWait{}, Backend: l.health(),
 	}
 	for _, wait := range l.telemetry.RecentWaits() {
 		s.Waits = append(s.Waits, RecentWait(wait))
 	}
-	if l.records != l.locks {
-		s.Backend = s.Backend.and(l.records.health())
-	}
 
 	// Keys are ranked by what is cheap to read, and only the winners looked at closely.
-	var hottest ranking
-	l.table.each(func(e *entry) {
-		k := e.stateLocked()
-		if s.Held += k.Held; k.Held+e.machine.Queue().NumWaiters() > 0 {
-			hottest.offer(k)
+	hottest, awaited := ranking{size: snapshotKeys}, ranking{size: remote}
+	offer := func(k KeyState) {
+		var passes bool
+		if passes, k.Exact = filter.match(k.Key); !passes {
+			return
 		}
-	})
-	inUse := make(map[keyID]bool)
-	for _, k := range hottest.top() {
-		inUse[k.id()] = true
+		s.Unlisted++
+		if hottest.offer(k); k.Remote && remote > 0 {
+			awaited.offer(k)
+		}
 	}
-	l.pool.Each(func(key string, u usage) {
-		if u.limit > 0 {
-			key = strings.TrimPrefix(key, semaphorePrefix)
-		}
-		if k := (KeyState{Key: key, Limit: u.limit, Grants: u.grants, Contended: u.contended, MeanHold: u.meanHold}); !inUse[k.id()] {
-			hottest.offer(k)
+	idle := l.pooledKeys()
+	l.table.each(func(e *entry) {
+		if k := e.stateLocked(); k.Held+k.Waiters+e.machine.Queue().NumWaiters() > 0 {
+			s.Held += k.Held
+			delete(idle, k.id())
+			offer(k)
 		}
 	})
-	for _, k := range hottest.top() {
-		if id := k.id(); inUse[id] {
-			l.table.with(id.space, id.key, func(e *entry) {
-				k = e.stateLocked()
-				k.Holders = e.holdersLocked()
-			})
-		}
-		if k.Key = l.telemetry.ShowKey(k.Key); k.Holders == nil {
-			k.Holders = []Holder{}
+	for id, u := range idle {
+		offer(u.state(id))
+	}
+
+	listed := slices.SortedFunc(slices.Values(slices.Concat(hottest.top(), awaited.top())), hotter)
+	for _, k := range slices.CompactFunc(listed, func(a, b KeyState) bool { return a.id() == b.id() }) {
+		k.Holders = []Holder{}
+		if _, isIdle := idle[k.id()]; !isIdle {
+			l.table.with(k.id().space, k.Key, func(e *entry) { e.detailLocked(&k) })
 		}
 		s.Keys = append(s.Keys, k)
 	}
+	s.Unlisted -= len(s.Keys)
 	return s
+}
+
+func (l *Locker) showKeys(keys []KeyState) {
+	for i := range keys {
+		keys[i].Key = l.telemetry.ShowKey(keys[i].Key)
+	}
+}
+
+// pooledKeys returns the keys that were contended not long ago.
+func (l *Locker) pooledKeys() map[keyID]usage {
+	keys := make(map[keyID]usage)
+	l.pool.Each(func(key string, u usage) {
+		if u.limit > 0 {
+			keys[keyID{semaphoreSpace, strings.TrimPrefix(key, semaphorePrefix)}] = u
+		} else {
+			keys[keyID{lockSpace, key}] = u
+		}
+	})
+	return keys
 }
 
 // levels counts the callers who hold and who wait.
@@ -147,54 +185,48 @@ func (l *Locker) levels() (held, waiters int64) {
 	return held, l.waiters.count.Load()
 }
 
-func (e *entry) stateLocked() KeyState {
+func (u *usage) state(id keyID) KeyState {
 	return KeyState{
-		Key: e.key, Limit: e.usage.limit, Held: e.machine.Queue().NumHolders(), Waiters: e.waiters, Remote: e.machine.QueuedInStore(),
-		Grants: e.usage.grants, Contended: e.usage.contended, MeanHold: e.usage.meanHold,
+		Key: id.key, Semaphore: id.space == semaphoreSpace, Limit: u.limit,
+		Grants: u.grants, Contended: u.contended, MeanHold: u.meanHold,
 	}
 }
 
-func (e *entry) holdersLocked() (holders []Holder) {
-	now := e.locker.clock()
-	for r := range e.machine.Queue().Holders() {
-		if len(holders) == snapshotHolders {
+func (e *entry) stateLocked() KeyState {
+	k := e.usage.state(keyID{e.space, e.key})
+	k.Held, k.Waiters, k.Remote = e.machine.Queue().NumHolders(), e.waiters, e.machine.QueuedInStore()
+	return k
+}
+
+// detailLocked brings k up to date, and adds its holders and its first waiter.
+func (e *entry) detailLocked(k *KeyState) {
+	exact, now, queue := k.Exact, e.locker.clock(), e.machine.Queue()
+	*k = e.stateLocked()
+	k.Exact, k.Holders = exact, []Holder{}
+	if first := queue.Front(); first != nil && k.Waiters > 0 {
+		k.LongestWait = now - first.Arrived
+	}
+	for r := range queue.Holders() {
+		if len(k.Holders) == snapshotHolders {
 			break
 		}
 		g := r.Caller.guard
-		holders = append(holders, Holder{
+		h := Holder{
 			Name: telemetry.Label(g.name), TraceID: g.trace.ID(), Age: now - r.Decided,
 			Token: r.Token, Shared: r.Caller.reads(), Degraded: r.Degraded, Lost: g.is(lost),
-		})
-	}
-	return holders
-}
-
-// A ranking finds the hottest keys among any number, in bounded space.
-type ranking struct {
-	keys []KeyState
-	cut  bool // keys[snapshotKeys-1] is the coolest that can still get in
-}
-
-func hotter(a, b KeyState) int {
-	return cmp.Or(cmp.Compare(b.Waiters, a.Waiters), cmp.Compare(min(b.Held, 1), min(a.Held, 1)),
-		cmp.Compare(b.Contended, a.Contended), cmp.Compare(a.Key, b.Key), cmp.Compare(a.Limit, b.Limit))
-}
-
-func (r *ranking) offer(k KeyState) {
-	if r.cut && hotter(k, r.keys[snapshotKeys-1]) > 0 {
-		return
-	}
-	if r.keys = append(r.keys, k); len(r.keys) == 2*snapshotKeys {
-		r.top()
+		}
+		if g.forBatch {
+			h.Batch = max(1, e.batchSize)
+		}
+		k.Holders = append(k.Holders, h)
 	}
 }
 
-func (r *ranking) top() []KeyState {
-	slices.SortFunc(r.keys, hotter)
-	if len(r.keys) >= snapshotKeys {
-		r.keys, r.cut = r.keys[:snapshotKeys], true
+func (l *Locker) health() Health {
+	if l.records == l.locks {
+		return l.locks.health()
 	}
-	return r.keys
+	return l.locks.health().and(l.records.health())
 }
 
 func (s *store) health() Health {

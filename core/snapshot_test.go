@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tierlock/tierlock/core"
+	"github.com/tierlock/tierlock/core/batch"
 )
 
 func TestSnapshot(t *testing.T) {
@@ -37,6 +39,26 @@ func TestSnapshot(t *testing.T) {
 		health := l.Snapshot().Backend
 		want(t, "health", fmt.Sprint(health.Available, health.Failures > 0, health.LastError != ""), "false true true")
 	})
+	bubble(t, "shows a batch, and the waits of its callers", func(t *testing.T) {
+		l := newLocker(t, core.InProcess())
+		sales := batch.New(l, func(_ context.Context, _ string, in []int) ([]int, error) {
+			time.Sleep(2 * time.Second)
+			return in, nil
+		})
+		for range 4 { // the first has a batch to itself, and waits for nobody
+			call(t.Context(), func(ctx context.Context) (*core.Guard, error) {
+				_, err := sales.Do(ctx, "k", 1)
+				return nil, err
+			})
+		}
+		describe := func(k core.KeyState) string { return fmt.Sprint(k.Holders[0].Batch, k.Waiters) }
+		want(t, "the first batch", describe(l.Snapshot().Keys[0]), "1 3")
+		pass(3 * time.Second)
+		want(t, "the second", describe(l.Snapshot().Keys[0]), "3 0")
+		pass(time.Second)
+		waits := l.Snapshot().Waits
+		want(t, "waits", fmt.Sprint(len(waits), waits[0].Batch, waits[0].Local), "3 true 2s")
+	})
 	bubble(t, "is bounded", func(t *testing.T) {
 		l := newLocker(t, core.InProcess())
 		for i := range 1000 {
@@ -47,7 +69,7 @@ func TestSnapshot(t *testing.T) {
 			queue(t.Context(), l, "read", core.Wait(100*time.Millisecond)).settle(100 * time.Millisecond)
 		}
 		s := l.Snapshot()
-		want(t, "sizes", fmt.Sprint(s.Held, len(s.Keys), len(s.Keys[0].Holders), len(s.Waits)), "2000 100 8 256")
+		want(t, "sizes", fmt.Sprint(s.Held, len(s.Keys), s.Unlisted, len(s.Keys[0].Holders), len(s.Waits)), "2000 100 901 8 256")
 	})
 }
 

@@ -122,6 +122,27 @@ func TestAWaitLinksToTheHoldThatItWaitedFor(t *testing.T) {
 	})
 }
 
+func TestTheSpanThatAWaitLinksToNamesTheHoldersProcess(t *testing.T) {
+	bubble(t, "whether or not the wait ends well", func(t *testing.T) {
+		tr, store := newTracer(), core.InProcess()
+		here, there := newLocker(t, store, tr.option(), core.WithInstance("here")), newLocker(t, store, tr.option(), core.WithInstance("there\xff"))
+		request := tr.request("ann")
+		ann := mustLock(t, request, there, "k")
+		queue(tr.request("bob"), here, "k", core.Wait(time.Second))
+		pass(time.Second)
+		cat := queue(tr.request("cat"), here, "k")
+		mustUnlock(t, ann)
+		mustUnlock(t, cat.holds(t))
+		trace.SpanFromContext(request).End()
+
+		for waiter, holder := range map[string]string{"bob": "ann/request", "cat": "ann/hold"} {
+			want(t, tr.story(waiter), strings.Contains(tr.story(waiter), "remote_holder="+holder), true)
+			want(t, holder, tr.attr(holder, "tierlock.instance"), `there\xff`)
+			want(t, waiter, tr.attr(waiter+"/lease_wait", "tierlock.instance"), "here")
+		}
+	})
+}
+
 func TestTheHoldSpanTellsOfTrouble(t *testing.T) {
 	bubble(t, "failed renewals, then loss", func(t *testing.T) {
 		tr, k := newTracer(), linkTo(core.InProcess())

@@ -65,6 +65,7 @@ type Caller struct {
 // A Start describes the moment at which a batch got its key.
 type Start struct {
 	Started bool
+	Blocked bool          // somebody was in the batch's way
 	At      time.Duration // on the Locker's clock
 	Span    trace.Span    // the batch's, or nil while tracing is off
 }

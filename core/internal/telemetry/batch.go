@@ -19,12 +19,13 @@ func (o *Observer) StartBatchCall(ctx context.Context, key, name string) trace.S
 
 // A BatchCall is the end of one caller's call.
 type BatchCall struct {
-	Name        string
-	Span, Batch trace.Span // either may be nil
-	Queued      bool       // it was admitted as a waiter
-	Started     bool       // a batch took it
-	Waited      time.Duration
-	Err         error
+	Key, Name       string
+	Span, Batch     trace.Span // either may be nil
+	Queued          bool       // it was admitted as a waiter
+	Started         bool       // a batch took it
+	Blocked         bool       // somebody was in its way
+	Arrived, Waited time.Duration
+	Err             error
 }
 
 // BatchCallEnded reports a call, and ends its span.
@@ -44,6 +45,16 @@ func (o *Observer) BatchCallEnded(c BatchCall) {
 		if c.Queued {
 			observe(ctx, m.wait, c.Waited, c.Name, "batch")
 		}
+	}
+	if c.Blocked && o.recent.wants(c.Arrived, c.Waited) {
+		w := pastWait{
+			key: c.Key, name: c.Name, traceID: trace.SpanContextFromContext(ctx).TraceID(),
+			ended: c.Arrived + c.Waited, local: c.Waited, batch: true,
+		}
+		if !c.Started { // or else the error is the batch's, and the wait ended well
+			w.errorType = errorType(c.Err)
+		}
+		o.recent.add(w)
 	}
 }
 

@@ -137,7 +137,7 @@ type Wait struct {
 	Blocked      bool          // somebody was in its way
 	Leased       bool          // it waited for the store
 	Handoff      bool
-	ForBatch     bool // the batch's callers report their own refusals
+	ForBatch     bool // the batch's callers report their own waits and refusals
 	Err          error
 }
 
@@ -155,8 +155,11 @@ func (o *Observer) Waited(t *LockTrace, w *Wait) {
 	if o.metrics.on() {
 		o.metrics.waited(ctx, w)
 	}
-	if w.Blocked {
-		o.recent.add(t, w)
+	if w.Blocked && !w.ForBatch && o.recent.wants(w.Arrived, w.Local+w.Lease) {
+		o.recent.add(pastWait{
+			key: w.Key, name: w.Name, errorType: errorType(w.Err), traceID: t.traceID(),
+			ended: w.Arrived + w.Local + w.Lease, local: w.Local, lease: w.Lease,
+		})
 	}
 }
 
@@ -175,6 +178,9 @@ func (o *Observer) traceWait(s *lockSpans, w *Wait) {
 		emit("tierlock.local_wait", w.Local, append(s.links.local(), s.links.lease()...), w.Err)
 		return
 	}
+	// The store was told of the caller's span, as there was no hold span yet. So waiters in
+	// other processes may link to that, and must find there which process it is.
+	trace.SpanFromContext(s.parent).SetAttributes(o.instance)
 	emit("tierlock.local_wait", w.Local, s.links.local(), nil)
 	emit("tierlock.lease_wait", w.Lease, s.links.lease(), w.Err)
 }

@@ -36,6 +36,9 @@ type OnceCall struct {
 // onceKeys is the display of idempotency keys, which work like passwords.
 func (o *Observer) onceKeys() KeyDisplay { return max(o.config.Keys, KeysHashed) }
 
+// ShowOnceKey is [Observer.ShowKey] for a key of Once.
+func (o *Observer) ShowOnceKey(key string) string { return o.onceKeys().show(key) }
+
 // StartOnce returns the call's telemetry, and ctx with its span.
 func (o *Observer) StartOnce(ctx context.Context, key, name string) (context.Context, *OnceCall) {
 	c := &OnceCall{observer: o, key: key, name: name}
@@ -78,7 +81,7 @@ func (c *OnceCall) LogError(message string, err error) {
 	c.observer.Log(slog.LevelError, message, attrs...)
 }
 
-func (c *OnceCall) keyAttr() slog.Attr { return slog.String("key", c.observer.onceKeys().show(c.key)) }
+func (c *OnceCall) keyAttr() slog.Attr { return slog.String("key", c.observer.ShowOnceKey(c.key)) }
 
 var errPanicked = errors.New("tierlock: the function panicked")
 

@@ -22,6 +22,7 @@ type pastWait struct {
 	key, name, errorType string
 	traceID              trace.TraceID
 	ended, local, lease  time.Duration
+	batch                bool
 }
 
 // recentWaits is a ring of the latest waits.
@@ -34,13 +35,12 @@ type recentWaits struct {
 	first, next int // the period's places, counted without wrapping
 }
 
-func (r *recentWaits) add(t *LockTrace, wait *Wait) {
-	lasted := wait.Local + wait.Lease
-	if int64(wait.Arrived+lasted) < r.periodEnd.Load() && int64(lasted) < r.threshold.Load() {
-		return
-	}
-	w := pastWait{wait.Key, wait.Name, errorType(wait.Err), t.traceID(), wait.Arrived + lasted, wait.Local, wait.Lease}
+// wants reports whether a wait may be long enough to be kept.
+func (r *recentWaits) wants(arrived, lasted time.Duration) bool {
+	return int64(arrived+lasted) >= r.periodEnd.Load() || int64(lasted) >= r.threshold.Load()
+}
 
+func (r *recentWaits) add(w pastWait) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if int64(w.ended) >= r.periodEnd.Load() {
@@ -77,6 +77,7 @@ type RecentWait struct {
 	Ended              time.Time
 	Local, Lease       time.Duration
 	Error              string
+	Batch              bool
 }
 
 // RecentWaits returns a sample of the latest waits, oldest first.
@@ -90,7 +91,7 @@ func (o *Observer) RecentWaits() []RecentWait {
 	origin := o.wallTime(0)
 	waits := make([]RecentWait, len(past))
 	for i, w := range past {
-		waits[i] = RecentWait{o.ShowKey(w.key), Label(w.name), showTraceID(w.traceID), origin.Add(w.ended), w.local, w.lease, w.errorType}
+		waits[i] = RecentWait{o.ShowKey(w.key), Label(w.name), showTraceID(w.traceID), origin.Add(w.ended), w.local, w.lease, w.errorType, w.batch}
 	}
 	return waits
 }

@@ -26,6 +26,7 @@ import (
 
 const (
 	attrNamespace  = attribute.Key("tierlock.namespace")
+	attrInstance   = attribute.Key("tierlock.instance")
 	attrKey        = attribute.Key("tierlock.key")
 	attrKeyCount   = attribute.Key("tierlock.key_count")
 	attrName       = attribute.Key("tierlock.name")
@@ -47,6 +48,7 @@ const (
 // A Config describes an [Observer].
 type Config struct {
 	Namespace string
+	Instance  string
 	Origin    time.Time
 	Keys      KeyDisplay
 	Logger    *slog.Logger
@@ -61,16 +63,17 @@ type Config struct {
 
 // An Observer is the telemetry of one Locker. It is safe for concurrent use.
 type Observer struct {
-	config  Config
-	tracing tracing
-	metrics metrics
-	recent  recentWaits
-	limiter quietlog.Limiter
+	config   Config
+	instance attribute.KeyValue
+	tracing  tracing
+	metrics  metrics
+	recent   recentWaits
+	limiter  quietlog.Limiter
 }
 
 // New returns an Observer, which must be closed.
 func New(config Config) (*Observer, error) {
-	o := &Observer{config: config}
+	o := &Observer{config: config, instance: attrInstance.String(Escape(config.Instance))}
 	o.tracing.init(config.Tracers)
 	return o, o.metrics.init(&o.config)
 }
@@ -106,16 +109,22 @@ const (
 )
 
 func (d KeyDisplay) show(key string) string {
-	switch {
-	case d == KeysHashed:
+	switch d {
+	case KeysHashed:
 		sum := sha256.Sum256([]byte(key))
 		return hex.EncodeToString(sum[:8])
-	case d == KeysOmitted:
+	case KeysOmitted:
 		return ""
-	case utf8.ValidString(key):
-		return key
 	}
-	quoted := strconv.Quote(key)
+	return Escape(key)
+}
+
+// Escape returns text as it is if it is UTF-8, and otherwise escaped as in Go source.
+func Escape(text string) string {
+	if utf8.ValidString(text) {
+		return text
+	}
+	quoted := strconv.Quote(text)
 	return quoted[1 : len(quoted)-1]
 }
 

@@ -57,7 +57,7 @@ func (o *Observer) startSpan(ctx context.Context, spanName string, keys KeyDispl
 
 // spanAttributes returns those that every span has, with room for more.
 func (o *Observer) spanAttributes(shownKey, name string) []attribute.KeyValue {
-	attrs := append(make([]attribute.KeyValue, 0, 7), attrNamespace.String(Label(o.config.Namespace)))
+	attrs := append(make([]attribute.KeyValue, 0, 8), attrNamespace.String(Label(o.config.Namespace)), o.instance)
 	if shownKey != "" {
 		attrs = append(attrs, attrKey.String(shownKey))
 	}
