@@ -11,13 +11,21 @@ import (
 	"github.com/tierlock/tierlock/core"
 )
 
-//go:embed debug.html
-var debugPage string
+var (
+	//go:embed debug.html
+	debugMarkup string
+	//go:embed debug.css
+	debugStyle string
+	//go:embed debug.js
+	debugScript string
+)
 
-// Debug returns a read-only handler that shows [core.Locker.Snapshot]: who
-// holds what in this process, who waits, and how the back end is doing. A
-// browser gets a page that refreshes itself, and any other client gets JSON;
-// ?format=html and ?format=json choose outright.
+// Debug returns a read-only handler that shows [core.Locker.Survey]: which process
+// holds a key, who waits, what became of an idempotency key, and whether the store is
+// up. A browser gets a page that refreshes itself, and any other client gets JSON;
+// ?format=html and ?format=json choose outright. For JSON, ?find= looks for a key,
+// ?idempotency_key= with ?caller= for a request's record, and ?once_key= for that of
+// [core.Locker.Once]. A stored result is never shown.
 //
 // It needs one route, at any path. Mount it in Gin with gin.WrapH, and in Echo
 // with echo.WrapHandler. It shows keys and has no authentication of its own, so
@@ -26,9 +34,7 @@ func Debug(l *core.Locker) http.Handler {
 	if l == nil {
 		panic("httplock: Debug needs a Locker, and got nil; make one with core.New")
 	}
-	// The browser may run the page's own script and style, and nothing else.
-	policy := "default-src 'none'; connect-src 'self'; img-src data:; base-uri 'none'" +
-		"; script-src " + debugHash("script") + "; style-src " + debugHash("style")
+	page, policy := debugPage()
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
@@ -46,12 +52,17 @@ func Debug(l *core.Locker) http.Handler {
 		case "html":
 			header.Set("Content-Type", "text/html; charset=utf-8")
 			header.Set("Content-Security-Policy", policy)
-			_, _ = w.Write([]byte(debugPage))
+			_, _ = w.Write(page)
 		case "json":
+			query, err := debugQuery(r)
+			if err != nil {
+				http.Error(w, err.Error(), http.StatusBadRequest)
+				return
+			}
 			header.Set("Content-Type", "application/json")
 			encoder := json.NewEncoder(w)
 			encoder.SetIndent("", "  ")
-			_ = encoder.Encode(l.Snapshot())
+			_ = encoder.Encode(l.Survey(r.Context(), query))
 		default:
 			http.Error(w, "format must be html or json", http.StatusBadRequest)
 		}
@@ -68,12 +79,16 @@ func debugFormat(r *http.Request) string {
 	return "json"
 }
 
-// debugHash names the content of the page's one element of a kind, for a
-// content security policy.
-func debugHash(element string) string {
-	_, rest, _ := strings.Cut(debugPage, "<"+element+">")
-	content, _, _ := strings.Cut(rest, "</"+element+">")
-	// Git may check the file out with CRLF, which a browser hashes as LF.
-	sum := sha256.Sum256([]byte(strings.ReplaceAll(content, "\r\n", "\n")))
-	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+// debugPage puts the style and script in the markup, so that one route serves it all. The
+// content security policy lets the browser run those two, and nothing else.
+func debugPage() (page []byte, policy string) {
+	markup, policy := debugMarkup, "default-src 'none'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
+	for _, part := range []struct{ element, content string }{{"style", debugStyle}, {"script", debugScript}} {
+		// Git may check a file out with CRLF, which a browser hashes as LF.
+		content := "\n" + strings.ReplaceAll(part.content, "\r\n", "\n")
+		sum := sha256.Sum256([]byte(content))
+		markup = strings.Replace(markup, "</"+part.element+">", content+"</"+part.element+">", 1)
+		policy += "; " + part.element + "-src 'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+	}
+	return []byte(markup), policy
 }

@@ -2,11 +2,13 @@ package httplock_test
 
 import (
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -19,6 +21,7 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/httplock"
+	"github.com/tierlock/tierlock/middleware"
 )
 
 func ExampleDebug() {
@@ -66,7 +69,7 @@ func debugAsk(h http.Handler, method, target, accept string) *httptest.ResponseR
 	return w
 }
 
-func debugSnapshot(t *testing.T, h http.Handler, target string) (snapshot core.Snapshot, body string) {
+func debugSnapshot(t *testing.T, h http.Handler, target string) (snapshot core.Survey, body string) {
 	t.Helper()
 	body = debugAsk(h, http.MethodGet, target, "*/*").Body.String()
 	if err := json.Unmarshal([]byte(body), &snapshot); err != nil {
@@ -90,6 +93,8 @@ func TestDebugPicksFormatAndIsReadOnly(t *testing.T) {
 		{"GET", "/?format=html", "*/*", 200, "text/html"},
 		{"HEAD", "/", browser, 200, "text/html"},
 		{"GET", "/?format=xml", browser, 400, "text/plain"},
+		{"GET", "/?once_key=a&idempotency_key=b", "*/*", 400, "text/plain"},
+		{"GET", "/?find=" + strings.Repeat("k", 10_000), "*/*", 400, "text/plain"},
 		{"POST", "/", browser, 405, "text/plain"},
 		{"DELETE", "/", "*/*", 405, "text/plain"},
 	} {
@@ -99,6 +104,9 @@ func TestDebugPicksFormatAndIsReadOnly(t *testing.T) {
 		}
 		if c.status == 200 && w.Header().Get("Cache-Control") != "no-store" {
 			t.Errorf("%v may be cached", c)
+		}
+		if c.contentType == "application/json" && strings.Contains(w.Body.String(), "null") {
+			t.Errorf("%v: an empty list is null: %s", c, w.Body)
 		}
 		if c.status == 405 && w.Header().Get("Allow") != "GET, HEAD" {
 			t.Errorf("%v: Allow is %q", c, w.Header().Get("Allow"))
@@ -148,6 +156,65 @@ func TestDebugShowsHolderAndQueue(t *testing.T) {
 		} {
 			if !strings.Contains(body, want) {
 				t.Errorf("no %s in %s", want, body)
+			}
+		}
+	})
+}
+
+func TestDebugFindsAKeyAsItIsTyped(t *testing.T) {
+	for _, c := range []struct{ key, typed string }{
+		{"stock:42", "stock:42"},
+		{"stock:42", " stock:42\n"},
+		{" stock:42", " stock:42"},
+		{"a&b=c+d%3A#", "a&b=c+d%3A#"},
+		{"not\xff\"UTF-8\"", "not\xff\"UTF-8\""},
+		{"not\xff\"UTF-8\"", `not\xff\"UTF-8\"`},
+		{`C:\xff`, `C:\xff`},
+		{"a\u202eb\n", `a\u{202e}b\u{a}`},
+		{strings.Repeat("\xff", core.MaxKeyLen), strings.Repeat(`\xff`, core.MaxKeyLen)},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store := core.InProcess()
+			debugHold(t.Context(), t, debugLocker(t, store, core.WithInstance("web-1")), c.key)
+			s, body := debugSnapshot(t, httplock.Debug(debugLocker(t, store)), "/?find="+url.QueryEscape(c.typed))
+			if len(s.Keys) != 1 || s.Keys[0].Queue.Places[0].Instance != "web-1" || s.Search.Error != "" {
+				t.Errorf("%.40q typed as %.40q: %s", c.key, c.typed, body)
+			}
+		})
+	}
+}
+
+func TestDebugLooksUpARecordAsItIsPasted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const secret = "card 4111"
+		locker := debugLocker(t, core.InProcess())
+		for _, key := range []string{
+			middleware.RecordKey("ada", "pay-1"), middleware.RecordKey("", "pay-2"), middleware.RecordKey("ada", `"odd"`), "invoice:9",
+		} {
+			_, _, err := locker.Once(t.Context(), key, nil, func(context.Context) ([]byte, error) { return []byte(secret), nil })
+			must(t, err)
+		}
+		h := httplock.Debug(locker)
+		for query, state := range map[string]string{
+			"caller=ada&idempotency_key=pay-1":                              "done",
+			"caller=ada+&idempotency_key=+pay-1%0A":                         "done",
+			"caller=ada&idempotency_key=%22pay-1%22":                        "done",
+			"caller=ada&idempotency_key=idempotency-key:+%22pay-1%22%3Bv=1": "done",
+			"caller=ada&idempotency_key=%22odd%22":                          "done",
+			"idempotency_key=pay-2":                                         "done",
+			"once_key=invoice:9":                                            "done",
+			"caller=bob&idempotency_key=pay-1":                              "absent",
+			"once_key=pay-1":                                                "absent",
+		} {
+			time.Sleep(time.Second) // look-ups are limited in rate
+			s, body := debugSnapshot(t, h, "/?"+query)
+			if s.Record == nil || s.Record.State != state || s.Record.Started.IsZero() != (state == "absent") {
+				t.Errorf("%s: want %s, got %s", query, state, body)
+			}
+			for _, hidden := range []string{secret, base64.RawStdEncoding.EncodeToString([]byte(secret)), "pay-1", "invoice"} {
+				if strings.Contains(body, hidden) {
+					t.Errorf("%s shows %q: %s", query, hidden, body)
+				}
 			}
 		}
 	})

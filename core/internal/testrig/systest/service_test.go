@@ -20,6 +20,7 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/redislease"
+	"github.com/tierlock/tierlock/httplock"
 )
 
 // A Service is what runs in each process. Tests call its methods by net/rpc.
@@ -89,6 +90,7 @@ func serve(c config) (err error) {
 	check(rpc.Register(s))
 	rpc.HandleHTTP()
 	http.Handle("/", s.shop())
+	http.Handle("/debug/tierlock", httplock.Debug(s.locker))
 	return http.ListenAndServe(c.Listen, nil)
 }
 
