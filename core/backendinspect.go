@@ -36,8 +36,8 @@ type QueuedTicket struct {
 type InstanceSession interface {
 	QueueSession
 	// SetInstance stores the session's name until keep from now. A store may instead keep
-	// it for as long as the session can have tickets. The name is 1 to [MaxInstanceLen]
-	// arbitrary bytes, and is the same in every call.
+	// it for as long as the session can have tickets. A keep of 0 removes it. The name is
+	// 1 to [MaxInstanceLen] arbitrary bytes, and is the same in every call.
 	SetInstance(ctx context.Context, name string, keep time.Duration) error
 	// Instances returns a name, or "", for each of some sessions that have tickets for key.
 	// It changes nothing. There may be thousands of sessions.

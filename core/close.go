@@ -37,7 +37,12 @@ func (l *Locker) Close(ctx context.Context) error {
 		defer cancel()
 		l.drain(grace, l.noCalls)
 	}
-	l.shutdown.Do(func() { err = errors.Join(err, l.stop()) })
+	l.shutdown.Do(func() {
+		if !l.abandoned.Load() { // tickets that are left to expire keep their name
+			l.locks.removeName(ctx)
+		}
+		err = errors.Join(err, l.stop())
+	})
 	return err
 }
 

@@ -32,10 +32,12 @@ func defaultInstance() string {
 
 const (
 	// A process that has tickets stores its name once in a lease, but within these bounds.
-	minNamePeriod = time.Second
+	minNamePeriod = 250 * time.Millisecond
 	maxNamePeriod = 10 * time.Second
 	// nameDelay spares the store the name of a process whose locks are rare and brief.
 	nameDelay = 50 * time.Millisecond
+	// nameRemovalWait is the longest that Close waits for the store to drop the name.
+	nameRemovalWait = 500 * time.Millisecond
 
 	// A reader waits for the name of a session that it has not met, which may arrive after
 	// the ticket. Its pauses double between these, and so add up to about 0.6 s.
@@ -51,6 +53,8 @@ type instances struct {
 	due     atomic.Int64    // when the name is to be stored again, on the Locker's clock; 0 for at once
 	delayed atomic.Bool     // a goroutine is waiting out nameDelay
 	warned  atomic.Bool
+	sent    atomic.Bool   // the store may have the name
+	writing chan struct{} // has an element during a write, and for good once the name is removed
 
 	mu    sync.Mutex
 	known map[string]string // by session; "" if it was waited for in vain
@@ -85,9 +89,18 @@ func (s *store) storeName(due int64) {
 		return
 	}
 	l.tasks.Go(func() {
-		// A ticket may be stored until the period is over, and lasts less than two leases.
-		keep := period + 2*l.lease
-		err := s.Aside(func(ctx context.Context) error { return in.session.SetInstance(ctx, l.instance, keep) })
+		// A ticket may be stored until the period is over, and lasts at most a lease and a half.
+		keep := period + l.lease*3/2
+		err := s.Aside(func(ctx context.Context) error {
+			select {
+			case in.writing <- struct{}{}:
+				defer func() { <-in.writing }()
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+			in.sent.Store(true)
+			return in.session.SetInstance(ctx, l.instance, keep)
+		})
 		switch {
 		case !errs.Answered(err):
 			in.due.CompareAndSwap(next, int64(now+period/4))
@@ -95,6 +108,24 @@ func (s *store) storeName(due int64) {
 			l.telemetry.Log(slog.LevelInfo, "tierlock: cannot store the instance's name, so queues show its session ID", slog.Any("error", err))
 		}
 	})
+}
+
+// removeName takes the name of a Locker that has no tickets left out of the store. If
+// that fails, the name expires.
+func (s *store) removeName(ctx context.Context) {
+	in := &s.instances
+	if in.session == nil || ctx.Err() != nil || !s.Health().Available {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, nameRemovalWait)
+	defer cancel()
+	select {
+	case in.writing <- struct{}{}:
+		if in.sent.Load() {
+			_ = s.Aside(func(context.Context) error { return in.session.SetInstance(ctx, s.locker.instance, 0) })
+		}
+	case <-ctx.Done():
+	}
 }
 
 // namesOf returns what can be found of the names of key's tickets' owners, by session.

@@ -126,6 +126,19 @@ func TestInstanceNames(t *testing.T) {
 			}
 		}
 	})
+	bubble(t, "Close removes it, unless it leaves a holder's ticket", func(t *testing.T) {
+		store := core.InProcess()
+		k, holder := fullLinkTo(store), newLocker(t, store, core.WithInstance("holder"))
+		l := newLocker(t, k)
+		wantFree(t, l, "other")
+		mustLock(t, t.Context(), holder, "k")
+		synctest.Wait()
+		// A ticket that its Locker knows nothing of shows what has become of the name.
+		memory(k.session.Acquire(t.Context(), core.AcquireRequest{Ticket: core.Ticket{Key: "k", ID: 1 << 40}, Queue: true}))
+		wantErr(t, l.Close(t.Context()), nil)
+		wantErr(t, holder.Close(ended()), context.Canceled)
+		wantQueue(t, newLocker(t, store), core.Place{Instance: "holder", Granted: true}, core.Place{Instance: k.settings.ID})
+	})
 	bubble(t, "brief locks cost no call after the first", func(t *testing.T) {
 		k := fullLinkTo(core.InProcess())
 		l := newLocker(t, k)

@@ -56,6 +56,7 @@ func (l *Locker) openStore(b Backend, notify func(Notice)) (*store, error) {
 	s.recorder, _ = s.session.(RecordSession)
 	s.limiter, _ = s.session.(PermitSession)
 	s.instances.session, _ = s.session.(InstanceSession)
+	s.instances.writing = make(chan struct{}, 1)
 	return s, nil
 }
 

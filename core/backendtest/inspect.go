@@ -164,8 +164,10 @@ func oddNames() []string {
 func instances(e *env) {
 	observer := e.open(e.long)
 	want := append(oddNames(), "") // the last is as an older release, which stores none
-	for _, name := range want {
+	processes := make([]*process, len(want))
+	for i, name := range want {
 		p := e.open(e.long)
+		processes[i] = p
 		p.writer(key).acquire()
 		if name != "" {
 			p.setInstance(name, retention)
@@ -180,6 +182,8 @@ func instances(e *env) {
 	if got := observer.names(key, strangers...); !slices.Equal(got, want) {
 		e.Fatalf("got %d names, want %d: %.400s", len(got), len(want), fmt.Sprintf("%q", got))
 	}
+	processes[0].setInstance(want[0], 0)
+	e.eventually("a name to be removed, and no other", func() bool { return slices.Equal(observer.names(key)[:2], []string{"", want[1]}) })
 }
 
 func instanceLifetime(e *env) {

@@ -71,6 +71,11 @@ func (s *session) SetInstance(ctx context.Context, name string, keep time.Durati
 
 func (s *session) setInstance(ctx context.Context, name string, seconds int64) error {
 	leases := s.leases.client
+	if seconds == 0 {
+		_, err := s.kv.Delete(ctx, s.names.instances()+s.names.session)
+		s.nameLease.Store(nil)
+		return err
+	}
 	if l := s.nameLease.Load(); l != nil && l.seconds == seconds {
 		if _, err := leases.KeepAliveOnce(ctx, l.id); !errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			return err

@@ -135,6 +135,7 @@ func (s *session) nameBuckets(ctx context.Context) (homes [buckets]uint8, err er
 	return homes, ctx.Err()
 }
 
+// SetInstance removes a name by keeping it for a millisecond, the least that Redis times.
 func (s *session) SetInstance(ctx context.Context, name string, keep time.Duration) error {
 	homes, err := s.nameBuckets(ctx)
 	if err != nil {

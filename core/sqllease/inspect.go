@@ -25,7 +25,8 @@ const (
 
 	insertInstance = `INSERT INTO $locks (namespace, name, format, queue, epoch, trace, moved_at, expires_at)
 		VALUES ($none, $name, ` + format + `, $instance, 0, '', 0, $now + $keep)`
-	readInstances = `SELECT v.name, l.queue FROM $batch v JOIN $locks l ON l.namespace = $none AND l.name = v.name
+	deleteInstance = `DELETE FROM $locks WHERE namespace = $none AND name = $name`
+	readInstances  = `SELECT v.name, l.queue FROM $batch v JOIN $locks l ON l.namespace = $none AND l.name = v.name
 		WHERE l.format = ` + format + ` AND l.expires_at > $now`
 
 	replaceIdleRecord = replaceRecord + ` AND (live_until <= $now OR expires_at <= $now)`
@@ -75,7 +76,11 @@ func (s *session) queuedTicket(entry string) core.QueuedTicket {
 }
 
 func (s *session) SetInstance(ctx context.Context, name string, keep time.Duration) error {
-	_, err := s.exec(ctx, statement{template: s.dialect.setInstance, args: args{
+	template := s.dialect.setInstance
+	if keep == 0 {
+		template = deleteInstance
+	}
+	_, err := s.exec(ctx, statement{template: template, args: args{
 		"none": []byte{}, "name": []byte(instancePrefix + s.settings.ID),
 		"instance": hex.EncodeToString([]byte(name)), "keep": ceilMicros(keep),
 	}})

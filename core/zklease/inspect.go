@@ -110,9 +110,22 @@ func (z *zkSession) list(queue string, parse func(name string) (listed, error)) 
 func (z *zkSession) name() string { return fmt.Sprintf("%016x", z.sessionID) }
 
 // SetInstance makes one node for each zkSession, which lasts as long as its tickets can.
-func (s *session) SetInstance(ctx context.Context, name string, _ time.Duration) error {
-	_, err := withSession(ctx, s, func(z *zkSession) (struct{}, error) { return struct{}{}, z.storeName(name) })
+func (s *session) SetInstance(ctx context.Context, name string, keep time.Duration) error {
+	_, err := withSession(ctx, s, func(z *zkSession) (struct{}, error) {
+		if keep == 0 {
+			return struct{}{}, z.removeName()
+		}
+		return struct{}{}, z.storeName(name)
+	})
 	return err
+}
+
+func (z *zkSession) removeName() error {
+	z.named.Store(false)
+	if err := z.conn.Delete(instancePath(z.base, z.name()), anyVersion); !errors.Is(err, zk.ErrNoNode) {
+		return err
+	}
+	return nil
 }
 
 func (z *zkSession) storeName(name string) error {

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -74,7 +75,11 @@ func TestProcessesTakeEqualTurnsWithRisingTokens(t *testing.T) {
 	if t.Logf("%.3f commands for each section; the least share is %.0f%%", each, 100*share); each >= 0.5 || share < 0.8 {
 		t.Fail()
 	}
-	want(t, "keys left", fmt.Sprint(f.keys("")), "[tierlock:v1:{all}:shop:epoch]")
+	// The processes still run, and their names last for about as long as a lease.
+	left := slices.DeleteFunc(f.keys(""), func(key string) bool {
+		return strings.Contains(key, ":instance:") && f.redis.Admin.PTTL(t.Context(), key).Val() > 0
+	})
+	want(t, "keys left", fmt.Sprint(left), "[tierlock:v1:{all}:shop:epoch]")
 }
 
 const accounts = 10
