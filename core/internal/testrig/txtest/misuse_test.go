@@ -57,7 +57,7 @@ var misuseCases = []shopCase{
 	{"rows that are left open are named", func(_ *testing.T, s *shop) {
 		p := s.process(nil)
 		p.buy("k", "first", func(_ context.Context, tx *sql.Tx) error {
-			_, err := tx.Query(s.sql("SELECT * FROM STOCK")) //nolint:rowserrcheck // this is the mistake
+			_, err := tx.Query(s.sql("SELECT * FROM STOCK"))
 			return err
 		}).wantError(core.ErrRolledBack)
 		p.wantLogged("close all Rows")
