@@ -12,6 +12,8 @@ import (
 const (
 	// go-redis's own health check keeps a silent connection for most of a minute.
 	pingEvery = time.Second
+	// A ticket that is far back in its queue is sent again after more than seldomAfter.
+	seldomAfter, seldomPingEvery = 2 * time.Second, 20 * time.Second
 	// After this long with no word of a waiter, there is most likely none. If there
 	// is, the end of the subscription makes it ask again, which starts another.
 	listenIdle = 30 * time.Second
@@ -41,6 +43,7 @@ type listener struct {
 	mu         sync.Mutex
 	running    bool
 	lastWaiter time.Time // when a ticket was last known to wait
+	seldom     bool      // the time before that was long ago
 	notBefore  time.Time // the earliest time for the next connection
 	failures   int       // connections in a row that ended without a subscription
 }
@@ -50,7 +53,7 @@ type listener struct {
 func (l *listener) keepListening(client redis.UniversalClient) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.lastWaiter = time.Now()
+	l.lastWaiter, l.seldom = time.Now(), time.Since(l.lastWaiter) > seldomAfter
 	if !l.running && !l.lastWaiter.Before(l.notBefore) {
 		l.notBefore = l.lastWaiter.Add(reconnectEvery)
 		l.running = l.tasks.start(func() { l.run(client) })
@@ -58,10 +61,10 @@ func (l *listener) keepListening(client redis.UniversalClient) bool {
 	return l.subscribed.Load()
 }
 
-func (l *listener) lastWaiterAt() time.Time {
+func (l *listener) lastWaiterAt() (at time.Time, seldom bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.lastWaiter
+	return l.lastWaiter, l.seldom
 }
 
 // run lasts for one connection.
@@ -120,8 +123,8 @@ func (l *listener) receive(ctx context.Context, sub *redis.PubSub, heard *atomic
 
 // ping checks the connection, and returns when it is silent or no longer needed.
 //
-// It pings only after a ticket has been sent again. One that is far back in its queue
-// seldom is, so a thousand waiting processes don't each ping once a second.
+// It pings only after a ticket has been sent again, and rarely if that is seldom. Or
+// the pings of a thousand waiting processes would cost Redis a third as much as their polls.
 func (l *listener) ping(ctx context.Context, sub *redis.PubSub, heard *atomic.Bool) {
 	tick := time.NewTicker(pingEvery)
 	defer tick.Stop()
@@ -137,11 +140,11 @@ func (l *listener) ping(ctx context.Context, sub *redis.PubSub, heard *atomic.Bo
 		} else if unanswered {
 			silent++
 		}
-		lastWaiter := l.lastWaiterAt()
+		lastWaiter, seldom := l.lastWaiterAt()
 		if silent == 2 || time.Since(lastWaiter) > listenIdle {
 			return
 		}
-		if !unanswered && lastWaiter.After(pingedAt) {
+		if !unanswered && lastWaiter.After(pingedAt) && (!seldom || time.Since(pingedAt) > seldomPingEvery) {
 			if pingedAt, unanswered = time.Now(), true; sub.Ping(ctx) != nil {
 				return
 			}

@@ -34,6 +34,8 @@ const (
 var checkoutRow = row{
 	name: "checkout", about: "exactly-once purchases of 1,000 products, through Gin", store: stores.Redis,
 	load: workload{Processes: 4, Goroutines: 16, Keys: board.MaxKeys, Buy: true, HTTP: true, Checkout: true},
+	// Each of the 64 connections must first be opened, and prepare its statements.
+	stretch: 4,
 	contenders: []contender{
 		{Library: libTransaction, Role: report.Subject, Pool: 16},
 		{Library: libTransactionLock, Role: report.Subject, Pool: 16},

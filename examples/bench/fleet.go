@@ -32,6 +32,9 @@ var fleetRows = []row{
 
 func fleetRow(name, about string, store stores.Kind, load fleetLoad, sizes ...int) row {
 	r := row{name: "fleet-" + name, about: about, store: store, load: workload{Keys: 1, Fleet: load}}
+	if load == fleetWait {
+		r.stretch = 3 // a waiter that is far back polls twice in a lease, so the window must be a lease long
+	}
 	for _, n := range sizes {
 		r.contenders = append(r.contenders, contender{Library: library(strconv.Itoa(n)), Role: report.Subject, Lockers: n})
 	}
@@ -62,8 +65,6 @@ var fleetWorkerSource []byte
 
 // runFleet runs the trial of a fleet row, whose Lockers are all in one new process.
 func (t trial) runFleet(ctx context.Context) (report.Sample, error) {
-	// A waiter far back in the queue calls the store only once in a third of a lease.
-	// At the default duration, the window is a little longer than that.
 	window := 3 * t.duration
 	ctx, cancel := context.WithTimeoutCause(ctx, 4*window+2*time.Minute, errors.New("the fleet is stuck"))
 	defer cancel()

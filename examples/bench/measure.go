@@ -22,6 +22,7 @@ func measure(ctx context.Context, r row, c config, progress io.Writer) (*report.
 	if err := s.start(ctx, r); err != nil {
 		return nil, err
 	}
+	c.duration *= time.Duration(max(1, r.stretch))
 	samples, err := interleave(len(r.contenders), c.rounds, func(i, round int) (report.Sample, error) {
 		t := trial{order: s.order, duration: c.duration, books: s.books, baselineProgram: c.baselineProgram}
 		if t.Contender = r.contenders[i]; t.Contender.usesStore() {

@@ -44,6 +44,8 @@ type row struct {
 	lag         time.Duration // added to each round trip to the store, and to the database of purchases
 	load        workload
 	contenders  []contender
+	// stretch, if set, multiplies the duration of a trial that takes long to settle.
+	stretch int
 }
 
 var (

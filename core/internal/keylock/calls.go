@@ -226,7 +226,7 @@ func (k *Key[T]) pollPause(t *waitingTicket, a *Answer) time.Duration {
 	near := min(t.backoff, min(maxPoll, length.RenewalInterval())-took)
 	far := min(time.Duration(a.Ahead)*perPlace, length.LongestPoll()-took)
 	pause := max(0, near, far)
-	pause -= k.config.Jitter(pause / 4)
+	pause -= k.config.Jitter(pause / 8)
 	if a.AskWithin > 0 {
 		return min(pause, a.AskWithin)
 	}
