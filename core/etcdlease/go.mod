@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/tierlock/tierlock v0.0.0-20261229014717-7b99840337ef
+	github.com/tierlock/tierlock v0.0.0-20261230071328-e522becbcd29
 	go.etcd.io/etcd/api/v3 v3.7.4
 	go.etcd.io/etcd/client/v3 v3.7.4
 	go.uber.org/zap v1.28.0

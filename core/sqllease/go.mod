@@ -6,7 +6,7 @@ require (
 	github.com/go-sql-driver/mysql v1.11.0
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/lib/pq v1.12.3
-	github.com/tierlock/tierlock v0.0.0-20261229014717-7b99840337ef
+	github.com/tierlock/tierlock v0.0.0-20261230071328-e522becbcd29
 )
 
 require (

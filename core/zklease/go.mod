@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/go-zookeeper/zk v1.0.4
-	github.com/tierlock/tierlock v0.0.0-20261229014717-7b99840337ef
+	github.com/tierlock/tierlock v0.0.0-20261230071328-e522becbcd29
 	go.uber.org/goleak v1.3.0
 )
 

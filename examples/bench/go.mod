@@ -7,7 +7,7 @@ require (
 	github.com/gin-gonic/gin v1.12.0
 	github.com/klauspost/cpuid/v2 v2.4.0
 	github.com/redis/rueidis/rueidiscompat v1.0.79
-	github.com/tierlock/tierlock v0.0.0-20261229014717-7b99840337ef
+	github.com/tierlock/tierlock v0.0.0-20261230071328-e522becbcd29
 )
 
 require (

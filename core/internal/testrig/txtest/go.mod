@@ -9,7 +9,7 @@ require (
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/labstack/echo/v5 v5.4.7
 	github.com/lib/pq v1.12.3
-	github.com/tierlock/tierlock v0.0.0-20261229014717-7b99840337ef
+	github.com/tierlock/tierlock v0.0.0-20261230071328-e522becbcd29
 	github.com/tierlock/tierlock/core/sqllease v0.0.0-20261227125827-2a2b00112e6c
 )
 
