@@ -34,7 +34,7 @@ type Backend struct {
 	db      *sql.DB
 	dialect *dialect
 	tables  tables
-	slots   slots
+	slots   *slots
 	err     error // what is wrong with the arguments of New
 	// wrote says that the database has taken a write from this Backend.
 	wrote atomic.Bool
@@ -57,8 +57,9 @@ func WithTablePrefix(prefix string) Option {
 
 // WithMaxConns limits how many of the pool's connections the Backend uses at
 // once. The default is 16. Renewals never wait behind other statements for one
-// of these, so each Locker may use one more, and another for its permits. Records get at most three quarters
-// of them, or of the pool if that is smaller, which leaves the rest to locks.
+// of these, so each Locker may use one more, and another for its permits.
+// Records get at most three quarters of them, or of the pool if that is smaller,
+// which leaves the rest to locks.
 func WithMaxConns(n int) Option {
 	return func(o *options) { o.maxConns = n }
 }

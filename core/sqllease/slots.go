@@ -14,9 +14,9 @@ type slots struct {
 	records func() chan struct{}
 }
 
-func newSlots(db *sql.DB, maxConns int) slots {
+func newSlots(db *sql.DB, maxConns int) *slots {
 	// The pool's size is read at the first use, since it may be set after New.
-	return slots{make(chan struct{}, maxConns), sync.OnceValue(func() chan struct{} {
+	return &slots{make(chan struct{}, maxConns), sync.OnceValue(func() chan struct{} {
 		n := maxConns
 		if pool := db.Stats().MaxOpenConnections; pool > 0 {
 			n = min(n, pool)
@@ -26,7 +26,7 @@ func newSlots(db *sql.DB, maxConns int) slots {
 }
 
 // take waits until st may be sent. Unless it fails, free must be called afterwards.
-func (s slots) take(ctx context.Context, st statement) error {
+func (s *slots) take(ctx context.Context, st statement) error {
 	if st.unlimited {
 		return nil
 	}
@@ -48,7 +48,7 @@ func (s slots) take(ctx context.Context, st statement) error {
 	}
 }
 
-func (s slots) free(st statement) {
+func (s *slots) free(st statement) {
 	if st.unlimited {
 		return
 	}
