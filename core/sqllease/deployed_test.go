@@ -215,7 +215,13 @@ func refusalsSayWhatToChange(t *testing.T, s *store) {
 		s.exec("CREATE USER reader")
 		s.exec("GRANT SELECT ON shop.* TO reader")
 		s.exec("CREATE USER stranger")
-		mistakes[s.as("nobody")] = "check the DSN's user"
+		s.exec("CREATE USER locked ACCOUNT LOCK")
+		s.exec("CREATE USER expired PASSWORD EXPIRE")
+		mistakes[s.as("locked")], mistakes[s.as("expired")] = "check the DSN's user", "check the DSN's user"
+		// The server picks one of three plugins at random for each unknown name, and they refuse differently.
+		for i := range 20 {
+			mistakes[s.as(fmt.Sprint("nobody", i))] = "check the DSN's user"
+		}
 		mistakes[s.as("reader")], mistakes[s.as("stranger")] = "needs SELECT, INSERT", "needs SELECT, INSERT"
 	default: // This MariaDB has no users.
 		mistakes[s.with("sql_mode", "'ORACLE'")] = "set sql_mode without it"

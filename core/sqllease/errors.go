@@ -60,6 +60,8 @@ var failures = map[string]failure{
 	"57014": cutShort, "3024": cutShort, "1969": cutShort,
 	"25006": readOnly, "1290": readOnly, "1792": readOnly, "1836": readOnly, "1036": readOnly,
 	"28000": noLogin, "28P01": noLogin, "3D000": noLogin, "1045": noLogin, "1130": noLogin, "1698": noLogin,
+	"3118": noLogin, "4151": noLogin, "3955": noLogin, "1820": noLogin, "1862": noLogin, // a locked account, or an expired password
+	"1524":  noLogin, // the user's plugin is not loaded, which MySQL 8.4 also says of some unknown users
 	"42P05": pooled, "26000": pooled,
 	"1665":  unlogged,
 	"53100": full, "53200": full, "1021": full, "1114": full, "1037": full, "1038": full, "1041": full,
