@@ -1,4 +1,4 @@
-// The race detector would make this take minutes, so .ci/run also runs it without.
+// The race detector would make this take minutes, so .ci/test also runs it without.
 
 //go:build !race
 
