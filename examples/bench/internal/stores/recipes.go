@@ -71,8 +71,8 @@ var recipes = map[Kind]func(ports [2]string) (recipe, error){
 	},
 }
 
-// The SQL servers' own locks need a connection for each waiter.
-const maxConnections = "600"
+// The SQL servers' own locks need a connection for each waiter, and each Locker of a fleet has a pool.
+const maxConnections = "1000"
 
 // find looks for a program on PATH, and then where Debian hides it.
 func find(program string, folders ...string) (string, error) {
