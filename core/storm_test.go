@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -172,7 +173,8 @@ func work(w *witness, l *core.Locker, r *rand.Rand) {
 	}
 	var err error
 	if s.guard, err = l.LockAll(ctx, keys, opts...); err != nil {
-		if !errors.Is(err, core.ErrBusy) && !errors.Is(err, core.ErrTimeout) && !errors.Is(err, core.ErrUnavailable) {
+		refusals := []error{core.ErrBusy, core.ErrTimeout, core.ErrOverloaded, core.ErrUnavailable}
+		if !slices.ContainsFunc(refusals, func(refusal error) bool { return errors.Is(err, refusal) }) {
 			w.t.Errorf("LockAll: %v", err)
 		}
 		return

@@ -529,7 +529,7 @@ func TestEveryAnswerIsTrueWhileCallersGiveUp(t *testing.T) {
 		switch times := ran[n].Load(); {
 		case err == nil && times == 1:
 		case errors.Is(err, errBad) && times == 0 && n%17 == 0:
-		case errors.Is(err, core.ErrTimeout) && times == 0 && n%2 == 0:
+		case (errors.Is(err, core.ErrTimeout) || errors.Is(err, core.ErrOverloaded)) && times == 0 && n%2 == 0:
 		case errors.Is(err, core.ErrOutcomeUnknown) && times <= 1 && n%2 == 0:
 		default:
 			t.Errorf("input %d ran %d times, and its caller got %v", n, times, err)

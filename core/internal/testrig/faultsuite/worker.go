@@ -185,7 +185,7 @@ func outcome(err error) string {
 			return fmt.Sprintf("%q", known)
 		}
 	}
-	for _, ordinary := range []error{core.ErrBusy, core.ErrTimeout, context.Canceled, errNothingDone} {
+	for _, ordinary := range []error{core.ErrBusy, core.ErrTimeout, core.ErrOverloaded, context.Canceled, errNothingDone} {
 		if errors.Is(err, ordinary) {
 			return "calls that gave up"
 		}
