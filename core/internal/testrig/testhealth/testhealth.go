@@ -38,7 +38,11 @@ func Check(t *testing.T, b core.Backend, stop, start func(), opts ...core.Option
 
 	stopped := time.Now()
 	stop()
-	failure := l.Ping(t.Context())
+	before, failure := l.Snapshot().Backend, l.Ping(t.Context())
+	// An answer to the earlier Ping's release may have been on its way. That spares the store once.
+	if after := l.Snapshot().Backend; after.Available && after.Calls-after.Failures > before.Calls-before.Failures {
+		failure = l.Ping(t.Context())
+	}
 	if !errors.Is(failure, core.ErrUnavailable) {
 		t.Errorf("with the store away, Ping gave %v", failure)
 	}
