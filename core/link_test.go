@@ -203,6 +203,9 @@ func (k *link) Swap(ctx context.Context, reqs []core.SwapRequest) []core.SwapRes
 }
 
 func (k *link) SetPermits(ctx context.Context, reqs []core.PermitRequest) []core.PermitResult {
+	k.mu.Lock()
+	k.tickets = append(k.tickets, reqs[0].Ticket)
+	k.mu.Unlock()
 	results, err := carry(ctx, k, "permits", func() []core.PermitResult { return k.session.SetPermits(ctx, reqs) })
 	for len(results) < len(reqs) {
 		results = append(results, core.PermitResult{Err: err})

@@ -218,6 +218,28 @@ func TestAcquireRefusesWhatItCannotDo(t *testing.T) {
 }
 
 func TestPermitsInTrouble(t *testing.T) {
+	bubble(t, "a late notice does not make Unlock report a loss", func(t *testing.T) {
+		store := core.InProcess()
+		link := linkTo(store)
+		l := newLocker(t, link)
+		g := mustAcquire(t, l, 1)
+		removal := link.count("permits") + 1
+		link.set(func(_ context.Context, _ string, deliver func()) error {
+			if link.count("permits") == removal {
+				link.settings.Notify(core.Notice{Ticket: link.lastTicket(), Permits: true})
+				time.Sleep(time.Millisecond)
+				if link.count("permits") > removal {
+					t.Error("a second removal overtook the first, which Redis would answer with ErrLost")
+				}
+			}
+			deliver()
+			return nil
+		}, false)
+		mustUnlock(t, g)
+		pass(time.Millisecond)
+		want(t, "calls, with a second removal in case the ticket was made anew", link.count("permits"), removal+1)
+		wantPermits(t, newLocker(t, store), 1, 1)
+	})
 	bubble(t, "a holder who is cut off is told before a rival enters", func(t *testing.T) {
 		store := core.InProcess()
 		link := linkTo(store)

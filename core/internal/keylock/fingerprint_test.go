@@ -34,7 +34,7 @@ func TestFingerprintKnowsEveryField(t *testing.T) {
 		reflect.TypeFor[heldTicket]():          9,
 		reflect.TypeFor[pendingRelease[int]](): 5,
 		reflect.TypeFor[callState]():           7,
-		reflect.TypeFor[semaphore[int]]():      11, // taken changes nothing that the machine does
+		reflect.TypeFor[semaphore[int]]():      12, // taken changes nothing that the machine does
 		reflect.TypeFor[turn]():                7,
 		reflect.TypeFor[lease.Lease]():         3,
 		reflect.TypeFor[rwqueue.Queue[int]]():  3,

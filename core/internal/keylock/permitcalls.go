@@ -71,9 +71,10 @@ func (k *Key[T]) permitsAnswered(a *Answer) {
 	k.returned(s.answering, err)
 	switch {
 	case s.sent.Removes():
-		if errors.Is(err, errs.ErrUnavailable) {
+		if s.again || errors.Is(err, errs.ErrUnavailable) {
 			k.emit(Effect[T]{Kind: ReleaseLater, Ticket: s.sent.Ticket})
 		}
+		s.again = false
 	case s.sent.Ticket != t.id: // it has been dropped since
 	case a.Err != nil:
 		if s.sent.Wanted > 0 {
@@ -138,7 +139,10 @@ func (k *Key[T]) returned(n int, err error) {
 func (k *Key[T]) Counted(id, version uint64, ahead int, holder string, now Now) (known bool) {
 	k.begin(now)
 	s, t := k.semaphore, k.permitTicket()
-	known = id == t.id || id == s.lapsed
+	// A second removal must wait for the first, which would otherwise find the ticket lost.
+	removing := k.calls.inFlight && id == s.sent.Ticket && s.sent.Removes()
+	s.again = s.again || removing
+	known = id == t.id || id == s.lapsed || removing
 	if id == t.id && s.wanted > 0 {
 		switch {
 		case version == 0:

@@ -80,7 +80,7 @@ func (f *fingerprint) permitProcess(p int, proc *permitProcess) {
 	f.numbers(k.covered, s.wanted, len(s.returning), s.answering, len(s.stopping))
 	f.flags(k.calls.inFlight, f.now < k.calls.failedUntil, k.waitsForLease, t.queued, t.late, s.due <= f.now, s.due <= f.now+timeStep)
 	if k.calls.inFlight {
-		f.flags(f.now/timeStep > s.called/timeStep, s.wanted > 0 && s.pollAt <= s.called)
+		f.flags(f.now/timeStep > s.called/timeStep, s.wanted > 0 && s.pollAt <= s.called, s.again)
 	}
 	for _, h := range s.stopping {
 		f.request(h.request)

@@ -26,6 +26,7 @@ type semaphore[T any] struct {
 	inside int           // permits in use or promised, in all processes, at the latest grant from the store
 	taken  uint64        // the latest turn in which a permit was taken; only the store acts on it
 	lapsed uint64        // a lost ticket, to be released once its holders have stopped
+	again  bool          // a notice came while the ticket was being removed, so a late call may have made it anew
 
 	returning []*Request[T] // who wait for the store to take a permit or a place back, oldest first
 	answering int           // how many of them the call in flight is for
