@@ -17,8 +17,6 @@ import (
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/ptrace"
-
-	"github.com/tierlock/tierlock/core"
 )
 
 const (
@@ -138,12 +136,10 @@ func TestLinkCrossesProcesses(t *testing.T) {
 func TestAlertsUseNamesThatPrometheusGets(t *testing.T) {
 	c, redis := startCollector(t, "http/protobuf"), startRedis(t)
 	shop := startService(t, c, "shop", "-redis", redis.Addr())
-	holding, hangUp := context.WithCancel(t.Context())
-	shop.buy(holding, holderTrace, "1h", "")
+	holder := shop.buy(t.Context(), holderTrace, "1h", "")
 	shop.await(held)
 	redis.FlushAll()
-	hangUp()
-	shop.await(func(s core.Snapshot) bool { return s.Held == 0 })
+	expectStatus(t, holder, http.StatusServiceUnavailable) // once a renewal has found the loss
 	redis.SetError("LOADING")
 	expectStatus(t, shop.buy(t.Context(), waiterTrace, "0", ""), http.StatusServiceUnavailable)
 	shop.stop()
