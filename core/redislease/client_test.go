@@ -90,7 +90,8 @@ func TestHooksSeeEveryScript(t *testing.T) {
 func TestACallerLeavesWhileThePoolIsFull(t *testing.T) {
 	t.Parallel()
 	server := testredis.Start(t, testredis.Config{})
-	client, trips := newClient(t, redis.Options{Addr: server.Addr, PoolSize: 1, PoolTimeout: longLease}), &tripCounter{}
+	// With a pool for pipelines, the call would not wait at all.
+	client, trips := newClient(t, redis.Options{Addr: server.Addr, PoolSize: 1, PipelinePoolSize: -1, PoolTimeout: longLease}), &tripCounter{}
 	client.AddHook(trips)
 	only := client.Conn()
 	defer only.Close()
