@@ -39,12 +39,14 @@ func Check(t *testing.T, b core.Backend, stop, start func(), opts ...core.Option
 	stopped := time.Now()
 	stop()
 	before, failure := l.Snapshot().Backend, l.Ping(t.Context())
-	// An answer to the earlier Ping's release may have been on its way. That spares the store once.
-	if after := l.Snapshot().Backend; after.Available && after.Calls-after.Failures > before.Calls-before.Failures {
-		failure = l.Ping(t.Context())
-	}
 	if !errors.Is(failure, core.ErrUnavailable) {
 		t.Errorf("with the store away, Ping gave %v", failure)
+	}
+	// An answer to the earlier Ping's release may have been on its way. That spares the store once.
+	if after := l.Snapshot().Backend; after.Available && after.Calls-after.Failures > before.Calls-before.Failures {
+		if err := l.Ping(t.Context()); !errors.Is(err, core.ErrUnavailable) {
+			t.Errorf("with the store still away, Ping gave %v", err)
+		}
 	}
 	down, noticed := l.Snapshot().Backend, time.Now()
 	if down.Available || down.Since.Before(stopped) || down.Since.After(noticed) || down.LastError == "" || down.LastErrorAt.Before(stopped) {
