@@ -48,6 +48,10 @@ var connectionCases = []shopCase{
 	}},
 	{"a connection that is given back cannot be found", func(t *testing.T, s *shop) {
 		p := s.process(nil)
+		// The retry has a pool of its own, since closing a session may cost its pool a connection.
+		retry, err := s.backend(s.open()).Open(core.Settings{ID: "0123456789abcdef", Namespace: s.Prefix, Lease: time.Minute, Logger: slog.New(slog.DiscardHandler)})
+		must(t, err)
+		defer retry.Close()
 		for _, own := range []error{errWork, nil} {
 			var id int
 			var claim []byte
@@ -57,10 +61,7 @@ var connectionCases = []shopCase{
 				must(t, err)
 				return own
 			}).err, own)
-			session, err := p.records.Open(core.Settings{ID: "0123456789abcdef", Namespace: s.Prefix, Lease: time.Minute, Logger: slog.New(slog.DiscardHandler)})
-			must(t, err)
-			must(t, session.(core.TransactionSession).Evict(t.Context(), fmt.Sprintf("%x", claim[2:18])))
-			must(t, session.Close())
+			must(t, retry.(core.TransactionSession).Evict(t.Context(), fmt.Sprintf("%x", claim[2:18])))
 			want(t, "connected", s.connected(id), true)
 		}
 	}},
