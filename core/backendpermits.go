@@ -54,8 +54,8 @@ type PermitRequest struct {
 
 // A PermitResult is the outcome of a [PermitRequest].
 type PermitResult struct {
-	// Err is [ErrLost] if the ticket was not there, and Held is not 0. It may be if
-	// a ticket that was to be removed was not there.
+	// Err is [ErrLost] if the ticket was not there, and Held is not 0. For a removal
+	// it is as for [Session.Release]: ErrLost if it is sure that the ticket was gone.
 	Err error
 	// The rest matter only if Wanted is not 0. Ahead counts the permits that are ahead
 	// of the ticket; if they are Limit or more, it may be too high. The others are as

@@ -75,12 +75,11 @@ func (sem *semaphore) find(o owner) int {
 	return slices.IndexFunc(sem.tickets, func(t permitTicket) bool { return t.owner == o })
 }
 
-// set stores a ticket. It reports false if the ticket holds permits and is not there.
+// set stores a ticket. It reports false if one that holds permits, or is to be removed, is not there.
 func (sem *semaphore) set(t permitTicket) bool {
 	switch i := sem.find(t.owner); {
-	case i < 0 && t.Held > 0:
+	case i < 0 && (t.Held > 0 || t.Wanted == 0):
 		return false
-	case i < 0 && t.Wanted == 0:
 	case i < 0:
 		sem.tickets = append(sem.tickets, t)
 	case t.Held+t.Wanted == 0:
