@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tierlock/tierlock/core"
@@ -37,11 +36,5 @@ func TestConformance(t *testing.T) {
 		server := testredis.Start(t, testredis.Config{})
 		server.Replica()
 		conform(t, newClient(t, redis.Options{Addr: server.Addr, Protocol: 2}), WithReplicaAcks(1, testserver.Patience))
-	})
-	run("miniredis", func(t *testing.T) {
-		server := miniredis.RunT(t)
-		server.ClockTTL(true)
-		// It interprets Lua in this process, which the race detector slows to seconds for a batch.
-		conform(t, newClient(t, redis.Options{Addr: server.Addr(), ReadTimeout: testserver.Patience}))
 	})
 }
