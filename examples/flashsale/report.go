@@ -110,10 +110,10 @@ The shops stay open, with %[1]d of product %[2]s. Press Ctrl-C to close them.
     curl %[5]s/products/%[2]s
 
   Open %[3]s/debug/tierlock in a browser, and watch a crowd queue:
-    curl -Z --no-progress-meter -X POST -H 'X-Buyer: crowd' 'http://127.0.0.1:{%[6]s}/products/%[2]s/buy?delay=40ms&n=[1-40]'
+    curl -Z --parallel-max 20 --no-progress-meter -X POST -H 'X-Buyer: crowd' 'http://127.0.0.1:{%[6]s}/products/%[2]s/buy?delay=40ms&n=[1-40]'
 
   Send the same crowd to the batch, and it shares a few commits:
-    curl -Z --no-progress-meter -X POST -H 'X-Buyer: crowd' 'http://127.0.0.1:{%[6]s}/batch/products/%[2]s/buy?delay=40ms&n=[1-40]'
+    curl -Z --parallel-max 20 --no-progress-meter -X POST -H 'X-Buyer: crowd' 'http://127.0.0.1:{%[6]s}/batch/products/%[2]s/buy?delay=40ms&n=[1-40]'
 
   The debug page as JSON:
     curl %[3]s/debug/tierlock

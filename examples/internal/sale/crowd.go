@@ -22,7 +22,7 @@ const (
 	Every = 10
 
 	// A buyer who is told to come back is too eager to wait out Retry-After.
-	// It asks again after each pause, for as long as its patience lasts.
+	// It asks again after each pause, until nobody has been served for its patience.
 	pause    = 50 * time.Millisecond
 	patience = 15 * time.Second
 )
@@ -52,6 +52,7 @@ type crowd struct {
 	mu       sync.Mutex
 	requests []Request
 	done     int
+	lastDone time.Time // or when the run began
 	result   Result
 }
 
@@ -65,6 +66,7 @@ func (c *crowd) rush(ctx context.Context) (Result, error) {
 		inside sync.WaitGroup
 	)
 	start := time.Now()
+	c.lastDone = start
 	for range AtOnce {
 		inside.Go(func() {
 			for n := int(next.Add(1)); n <= buyers && ctx.Err() == nil; n = int(next.Add(1)) {
@@ -118,6 +120,7 @@ func (c *crowd) purchase(ctx context.Context, n int) error {
 	if answers[0] != answers[1] {
 		c.result.Confused++
 	}
+	c.lastDone = time.Now()
 	if c.done++; c.result.Progress != nil {
 		c.result.Progress(c.done)
 	}
@@ -126,12 +129,12 @@ func (c *crowd) purchase(ctx context.Context, n int) error {
 
 // insist repeats a request until the buyer has an item, or knows that none is left.
 func (c *crowd) insist(ctx context.Context, shop Shop, buyer, key string) (answer, error) {
-	for start := time.Now(); ; time.Sleep(pause) {
+	for ; ; time.Sleep(pause) {
 		a, err := c.send(ctx, shop, buyer, key)
 		switch {
 		case err != nil:
 			return a, fmt.Errorf("the %s shop did not answer: %w", shop.Framework, err)
-		case a.comeBack && time.Since(start) < patience:
+		case a.comeBack && !c.stalled():
 			continue
 		case !a.comeBack && (a.status == http.StatusCreated || a.status == http.StatusConflict):
 			return a, nil
@@ -139,6 +142,12 @@ func (c *crowd) insist(ctx context.Context, shop Shop, buyer, key string) (answe
 			return a, fmt.Errorf("the %s shop answered %d %s", shop.Framework, a.status, a.body)
 		}
 	}
+}
+
+func (c *crowd) stalled() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.lastDone) >= patience
 }
 
 func (c *crowd) send(ctx context.Context, shop Shop, buyer, key string) (answer, error) {
