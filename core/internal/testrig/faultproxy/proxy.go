@@ -61,6 +61,7 @@ type Stats struct {
 	Connections int // that clients made, refused ones included
 	Open        int // of those, now
 	RoundTrips  int // times that the server spoke after the client had
+	Unanswered  int // open connections on which the client spoke last
 }
 
 // Start runs a proxy to target until the test ends. While the target is down,
@@ -91,6 +92,11 @@ func (p *Proxy) Stats() Stats {
 	defer p.mu.Unlock()
 	stats := p.stats
 	stats.Open = len(p.pairs)
+	for c := range p.pairs {
+		if c.awaitingReply {
+			stats.Unanswered++
+		}
+	}
 	return stats
 }
 

@@ -85,6 +85,9 @@ func TestStats(t *testing.T) {
 	p, _, client, server := start(t)
 	pass(t, client, server, "one request ")
 	pass(t, client, server, "in two parts")
+	if n := p.Stats().Unanswered; n != 1 {
+		t.Errorf("%d connections are unanswered, want 1", n)
+	}
 	pass(t, server, client, "a reply")
 	pass(t, server, client, "and a notice")
 	if got, want := p.Stats(), (faultproxy.Stats{Connections: 1, Open: 1, RoundTrips: 2}); got != want {

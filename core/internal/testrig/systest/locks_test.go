@@ -196,6 +196,7 @@ func TestAWaitLinksToAHoldInAnotherProcessAtNoCost(t *testing.T) {
 	proxy := faultproxy.Start(t, f.redis.Addr)
 	holder, waiter := f.start(config{Lease: calm, Tracing: true, Redis: proxy.Addr()}), f.start(config{Lease: calm, Tracing: true})
 	holder.do("Sections", Job{N: 1, Goroutines: 1}) // connects
+	f.await("its name to be stored", func() bool { return len(f.keys(":instance:")) == 1 && proxy.Stats().Unanswered == 0 })
 	before := proxy.Stats().RoundTrips
 	held := holder.do("Hold", Job{})
 	wait := waiter.begin("Hold", Job{})
