@@ -120,6 +120,27 @@ func TestAWaitLinksToTheHoldThatItWaitedFor(t *testing.T) {
 		want(t, "bob's mode", tr.attr("bob/hold", "tierlock.mode"), "shared")
 		want(t, "cat's story names ann", strings.Contains(tr.story("cat"), "longest_holder=ann/hold"), true)
 	})
+	for name, take := range map[string]func(context.Context, *core.Locker) (*core.Guard, error){
+		"lock":   func(ctx context.Context, l *core.Locker) (*core.Guard, error) { return l.Lock(ctx, "k") },
+		"permit": func(ctx context.Context, l *core.Locker) (*core.Guard, error) { return l.Acquire(ctx, "k", 1) },
+	} {
+		bubble(t, "when the notice of a "+name+" overtakes the answer to wait", func(t *testing.T) {
+			tr, store := newTracer(), core.InProcess()
+			request := tr.request("ann")
+			ann, err := take(request, newLocker(t, store, tr.option()))
+			wantErr(t, err, nil)
+			link := linkTo(store)
+			link.set(slowReply(10*time.Millisecond), false)
+			l := newLocker(t, link, tr.option())
+			bob := call(tr.request("bob"), func(ctx context.Context) (*core.Guard, error) { return take(ctx, l) })
+			pass(5 * time.Millisecond)
+			mustUnlock(t, ann)
+			trace.SpanFromContext(request).End()
+			pass(5 * time.Millisecond)
+			mustUnlock(t, bob.holds(t))
+			want(t, tr.story("bob"), strings.Contains(tr.story("bob"), "remote_holder=ann/hold"), true)
+		})
+	}
 }
 
 func TestTheSpanThatAWaitLinksToNamesTheHoldersProcess(t *testing.T) {

@@ -188,7 +188,8 @@ func (k *Key[T]) deferReleases() {
 func (k *Key[T]) acquired(t *waitingTicket, a *Answer) {
 	now := k.now.Time
 	t.confirmed = a.Sent
-	if a.Holder != "" && (!a.Granted || t.queued) { // or else it waited for nobody
+	// A ticket that is granted at once waited for nobody. An answer to wait may be older than a notice.
+	if a.Holder != "" && (a.Granted && t.queued || !a.Granted && t.noticedEpoch <= a.Epoch) {
 		t.waitsFor = a.Holder
 	}
 	switch {
