@@ -14,13 +14,14 @@ import (
 
 	"github.com/tierlock/tierlock/core"
 	"github.com/tierlock/tierlock/core/backendtest"
+	"github.com/tierlock/tierlock/core/internal/testrig/testserver"
 	"github.com/tierlock/tierlock/core/redislease"
 )
 
 func TestConformance(t *testing.T) {
 	server := miniredis.RunT(t)
 	server.ClockTTL(true)
-	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	client := redis.NewClient(&redis.Options{Addr: server.Addr(), ReadTimeout: testserver.Patience})
 	t.Cleanup(func() { client.Close() })
 	b := redislease.New(client)
 	backendtest.Run(t, backendtest.Harness{
