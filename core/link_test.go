@@ -102,6 +102,12 @@ func (k *link) count(ops ...string) (n int) {
 	return n
 }
 
+func (k *link) noteTicket(t core.Ticket) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.tickets = append(k.tickets, t)
+}
+
 func (k *link) lastTicket() core.Ticket {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -141,9 +147,7 @@ func carry[T any](ctx context.Context, k *link, op string, call func() T) (resul
 }
 
 func (k *link) acquire(ctx context.Context, req core.AcquireRequest, shared bool) core.AcquireResult {
-	k.mu.Lock()
-	k.tickets = append(k.tickets, req.Ticket)
-	k.mu.Unlock()
+	k.noteTicket(req.Ticket)
 	acquire := k.session.Acquire
 	if shared {
 		acquire = k.session.AcquireShared
@@ -203,9 +207,7 @@ func (k *link) Swap(ctx context.Context, reqs []core.SwapRequest) []core.SwapRes
 }
 
 func (k *link) SetPermits(ctx context.Context, reqs []core.PermitRequest) []core.PermitResult {
-	k.mu.Lock()
-	k.tickets = append(k.tickets, reqs[0].Ticket)
-	k.mu.Unlock()
+	k.noteTicket(reqs[0].Ticket)
 	results, err := carry(ctx, k, "permits", func() []core.PermitResult { return k.session.SetPermits(ctx, reqs) })
 	for len(results) < len(reqs) {
 		results = append(results, core.PermitResult{Err: err})
