@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tierlock/tierlock/examples/internal/child"
+	"github.com/tierlock/tierlock/examples/internal/port"
 )
 
 // A Server listens on loopback, writes no file, and ends with this process.
@@ -26,23 +26,20 @@ type Server struct {
 // Start runs the redis-server on PATH and waits until it answers.
 // The error wraps [os/exec.ErrNotFound] if there is none.
 func Start(ctx context.Context) (*Server, error) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+	free, release, err := port.Reserve()
 	if err != nil {
 		return nil, err
 	}
-	addr := free.Addr().(*net.TCPAddr)
-	if err := free.Close(); err != nil {
-		return nil, err
-	}
+	defer release()
 	// The file is never written. Its random name keeps the server from loading
 	// somebody's dump.rdb, and tells it from another Redis that took the port.
 	name := rand.Text() + ".rdb"
-	process, err := child.Keep("redis-server", "--bind", "127.0.0.1", "--port", strconv.Itoa(addr.Port),
+	process, err := child.Keep("redis-server", "--bind", "127.0.0.1", "--port", free,
 		"--save", "", "--dir", os.TempDir(), "--dbfilename", name, "--loglevel", "warning")
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{Addr: addr.String(), process: process}
+	s := &Server{Addr: "127.0.0.1:" + free, process: process}
 	if err := s.await(ctx, name); err != nil {
 		s.Close()
 		return nil, err

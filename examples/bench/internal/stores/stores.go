@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/tierlock/tierlock/examples/internal/child"
+	"github.com/tierlock/tierlock/examples/internal/port"
 	"github.com/tierlock/tierlock/examples/internal/redisserver"
 )
 
@@ -59,9 +60,14 @@ func Start(ctx context.Context, kind Kind) (*Server, error) {
 		}
 		return &Server{Store{Redis, s.Addr}, "Redis " + s.Version, s.Close}, nil
 	}
-	ports, err := freePorts()
-	if err != nil {
-		return nil, err
+	var ports [2]string
+	for i := range ports {
+		free, release, err := port.Reserve()
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		ports[i] = free
 	}
 	r, err := recipes[kind](ports)
 	if err != nil {
@@ -82,18 +88,6 @@ func Start(ctx context.Context, kind Kind) (*Server, error) {
 		return nil, fmt.Errorf("%s did not start: %w\n%s", kind, err, &output)
 	}
 	return s, nil
-}
-
-func freePorts() (ports [2]string, err error) {
-	for i := range ports {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return ports, err
-		}
-		defer listener.Close()
-		_, ports[i], _ = net.SplitHostPort(listener.Addr().String())
-	}
-	return ports, nil
 }
 
 func (s Store) await(ctx context.Context, keeper *child.Process) (string, error) {
